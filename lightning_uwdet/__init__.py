@@ -1,0 +1,32 @@
+"""Lightweight underwater object detection in PyTorch Lightning."""
+
+from importlib import import_module
+from typing import Any
+
+from lightning_uwdet.core.version import VERSION as __version__
+
+# Imported on first use, so that code which needs no torch never loads it.
+_MODULE_OF = {
+    "Augmentation": "data.augmentation",
+    "Blocks": "nn.slots",
+    "DetectionDataModule": "training.components",
+    "DetectionModule": "training.components",
+    "Detections": "core.detections",
+    "Detector": "runtime.detector",
+    "Optimization": "training.optimization",
+    "Phase": "training.freezing",
+    "ProgressiveFreezing": "training.components",
+    "UwdetError": "core.errors",
+    "build_block": "nn.blocks",
+    "list_blocks": "nn.blocks",
+    "load": "loading",
+    "predict": "prediction",
+}
+
+__all__ = ["__version__", *_MODULE_OF]  # noqa: PLE0604
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

@@ -1,0 +1,1 @@
+"""Scores and checks computed from labels and predictions. No torch."""

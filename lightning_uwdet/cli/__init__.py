@@ -1,0 +1,50 @@
+"""The command line: a table of verbs, each imported only when it is used."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from importlib import import_module
+
+from lightning_uwdet.cli.invocation import Invocation
+from lightning_uwdet.core.errors import UwdetError, unknown_choice
+from lightning_uwdet.core.version import VERSION
+
+# Each verb's module in this package, which has `run(invocation)`, and its line in the help.
+VERBS = {
+    "fit": ("training", "Train a detector"),
+    "validate": ("training", "Score a checkpoint on the validation split"),
+    "test": ("training", "Score a checkpoint on the test split"),
+    "predict": ("predict", "Detect objects in images"),
+    "blocks": ("blocks", "List the blocks, slots and architectures"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run one verb. A user's mistake ends in one message on standard error and a non-zero status."""
+    verb, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if verb in ("-h", "--help"):
+        print("usage: uwdet VERB [--help] [flags]\n")
+        print("\n".join(f"  {name:<10} {summary}" for name, (_, summary) in VERBS.items()))
+        return
+    if verb == "--version":
+        print(VERSION)
+        return
+    logger = logging.getLogger("lightning_uwdet")
+    handler = logging.StreamHandler()
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        if verb not in VERBS:
+            raise unknown_choice("verb", verb, VERBS)
+        invocation = Invocation(verb, arguments, sys.stdout)
+        # With --json, standard output carries the result alone, whatever libraries print.
+        with redirect_stdout(sys.stderr if invocation.wants_json else sys.stdout):
+            import_module(f"{__name__}.{VERBS[verb][0]}").run(invocation)
+    except (UwdetError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise SystemExit(1) from None
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+    finally:
+        logger.removeHandler(handler)

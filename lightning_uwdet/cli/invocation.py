@@ -1,0 +1,88 @@
+"""What every verb shares: flags from a function's signature, `--import`, `--json` and the wording of errors."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TextIO, TypeVar
+
+from jsonargparse import ArgumentError, ArgumentParser
+
+from lightning_uwdet.core.errors import UwdetError, closest_match, existing_path
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """One run of a verb.
+
+    Attributes:
+        verb: Its name.
+        arguments: The words after it.
+        stdout: The real standard output, which `--json` keeps for the result.
+    """
+
+    verb: str
+    arguments: list[str]
+    stdout: TextIO
+
+    @property
+    def wants_json(self) -> bool:
+        """Whether `--json` was given."""
+        return "--json" in self.arguments
+
+    def values_of(self, flag: str) -> list[str]:
+        """Return every value given to `flag`, for the few that are needed before parsing."""
+        joined = [word.partition("=")[2] for word in self.arguments if word.startswith(f"{flag}=")]
+        return [value for word, value in zip(self.arguments, self.arguments[1:], strict=False) if word == flag] + joined
+
+    def call(self, function: Callable[..., Result]) -> Result:
+        """Call `function` with the flags that its signature and docstring define."""
+        parser = ArgumentParser(prog=f"uwdet {self.verb}", exit_on_error=False)
+        parser.add_argument("--config", action="config", help="A YAML file of flags. Later files and flags win.")
+        keys = parser.add_function_arguments(function)
+        self.prepare(parser)
+        with explained_errors(parser):
+            settings = parser.instantiate(parser.parse_args(self.arguments))
+        return function(**{key: settings[key] for key in dict.fromkeys(key.partition(".")[0] for key in keys)})
+
+    def prepare(self, parser: ArgumentParser) -> None:
+        """Add the shared flags to `parser`, check that each `--config` exists, and carry out each `--import`."""
+        parser.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
+        parser.add_argument("--import", metavar="MODULE", help="Import a module that defines blocks. Repeatable.")
+        for config in self.values_of("--config"):
+            existing_path(config, "config")
+        # `python -m` searches the working folder, and the `uwdet` script must behave alike.
+        if str(Path.cwd()) not in sys.path:
+            sys.path.append(str(Path.cwd()))
+        for module in self.values_of("--import"):
+            try:
+                import_module(module)
+            except ImportError as error:
+                raise UwdetError(f"--import {module}: {error}.") from error
+
+    def report(self, record: dict[str, Any], text: str) -> None:
+        """Print the result: `record` under `--json`, and otherwise `text`."""
+        print(json.dumps(record, default=str, allow_nan=False) if self.wants_json else text, file=self.stdout)
+
+
+@contextmanager
+def explained_errors(parser: ArgumentParser) -> Iterator[None]:
+    """Turn a parser's error into one message, with the nearest valid key where a key was not known."""
+    try:
+        yield
+    except ArgumentError as error:
+        raise UwdetError(_explain(str(error), parser)) from error
+
+
+def _explain(message: str, parser: ArgumentParser) -> str:
+    unknown = re.search(r"[Uu]nrecognized (?:arguments|option): -*([^\s=]+)", message)
+    if unknown is None:
+        return message
+    keys = [action.dest for action in parser._actions]
+    return f"no setting named {unknown[1]!r}.{closest_match(unknown[1], keys)} --help lists them all."

@@ -1,0 +1,1 @@
+"""Readers and writers of label and result files. No torch."""

@@ -1,0 +1,1 @@
+"""Networks, blocks and losses, in plain PyTorch."""

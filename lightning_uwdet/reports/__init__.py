@@ -1,0 +1,1 @@
+"""Plots and pages drawn from plain result records. No torch."""
