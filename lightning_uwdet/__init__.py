@@ -17,10 +17,17 @@ _MODULE_OF = {
     "Phase": "training.freezing",
     "ProgressiveFreezing": "training.components",
     "UwdetError": "core.errors",
+    "audit": "auditing",
     "build_block": "nn.blocks",
+    "calibrate": "calibration",
+    "evaluate": "evaluation",
+    "explain": "explanation",
     "list_blocks": "nn.blocks",
     "load": "loading",
     "predict": "prediction",
+    "profile": "profiling",
+    "run_study": "study",
+    "split": "splitting",
 }
 
 __all__ = ["__version__", *_MODULE_OF]  # noqa: PLE0604

@@ -16,6 +16,13 @@ VERBS = {
     "validate": ("training", "Score a checkpoint on the validation split"),
     "test": ("training", "Score a checkpoint on the test split"),
     "predict": ("predict", "Detect objects in images"),
+    "evaluate": ("evaluate", "Score a model or stored predictions, with a report"),
+    "calibrate": ("calibrate", "Find the score threshold at which counts are unbiased"),
+    "explain": ("explain", "Show what a stage of the network responds to"),
+    "study": ("study", "Compare variants over several seeds"),
+    "audit": ("audit", "Describe a dataset, and find its flaws and leaks"),
+    "split": ("split", "Write a copy of a dataset with leak-free splits"),
+    "profile": ("profile", "Count a network's parameters and operations, and time it"),
     "blocks": ("blocks", "List the blocks, slots and architectures"),
 }
 
