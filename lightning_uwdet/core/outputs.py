@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from platformdirs import user_cache_path
+
 from lightning_uwdet.core.errors import UwdetError
 
 
@@ -47,3 +49,8 @@ def replace_atomically(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def cache_folder(name: str) -> Path:
+    """Return a folder for results that can be made again: under `$UWDET_CACHE`, or else the user's cache folder."""
+    return Path(os.environ.get("UWDET_CACHE") or user_cache_path("lightning-uwdet")) / name
