@@ -1,0 +1,25 @@
+"""Improved coordinate attention, reconstructed from the fish paper's parameter count and GFLOPs.
+
+No definition of it was found. Those two figures fix the layers and show that they run twice; the wiring is a guess.
+"""
+
+from torch import Tensor
+
+from lightning_uwdet.nn.blocks.coordatt import CoordinateAttention
+
+
+class ImprovedCoordinateAttention(CoordinateAttention):
+    """ImCA (a reconstruction): bias-free coordinate attention over both means and maxima.
+
+    Args:
+        channels: Width of the input and of the output.
+        reduction: How many times narrower the hidden layer is.
+    """
+
+    def __init__(self, channels: int, *, reduction: int = 16) -> None:
+        super().__init__(channels, reduction=reduction, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        mean_rows, mean_columns = self.gate_logits(x.mean(3), x.mean(2))
+        max_rows, max_columns = self.gate_logits(x.amax(3), x.amax(2))
+        return x * (mean_rows + max_rows).sigmoid() * (mean_columns + max_columns).sigmoid()

@@ -1,0 +1,68 @@
+"""The pieces that several blocks are made from."""
+
+import torch
+from torch import Tensor, nn
+
+from lightning_uwdet.core.errors import UwdetError, check_range
+
+
+class ChannelNorm(nn.LayerNorm):
+    """LayerNorm over the channels of each pixel of a `(B, C, H, W)` map."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, eps=1e-6)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+class ChannelScale(nn.Module):
+    """One learned factor per channel, which starts a residual branch at or near nothing."""
+
+    def __init__(self, channels: int, start: float) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.full((channels,), start))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.weight[:, None, None]
+
+
+def depthwise(channels: int, kernel: int, dilation: int = 1) -> nn.Conv2d:
+    """Return a depthwise convolution with bias that keeps the size."""
+    return nn.Conv2d(channels, channels, kernel, padding=dilation * (kernel // 2), dilation=dilation, groups=channels)
+
+
+def excitation(channels: int, reduction: int, *, bias: bool = True) -> nn.Sequential:
+    """Return the narrow two-layer network that turns pooled channels into the logits of their gates."""
+    check_range("reduction", reduction, 1)
+    hidden = max(channels // reduction, 1)
+    return nn.Sequential(
+        nn.Conv2d(channels, hidden, 1, bias=bias), nn.ReLU(), nn.Conv2d(hidden, channels, 1, bias=bias)
+    )
+
+
+def spatial_mean(x: Tensor) -> Tensor:
+    """Return `(B, C, 1, 1)` means. Adaptive pooling would have no deterministic gradient on a GPU."""
+    return x.mean((2, 3), keepdim=True)
+
+
+def spatial_max(x: Tensor) -> Tensor:
+    """Return `(B, C, 1, 1)` maxima."""
+    return x.amax((2, 3), keepdim=True)
+
+
+def quarter_of(channels: int) -> int:
+    """Return the width of each of four equal parts."""
+    if channels % 4:
+        raise UwdetError(f"the width must be a multiple of 4, not {channels}.")
+    return channels // 4
+
+
+def count_heads(channels: int, head_width: int) -> int:
+    """Return the fewest equal attention heads that are at most `head_width` wide.
+
+    >>> count_heads(256, 64), count_heads(96, 64), count_heads(16, 64)
+    (4, 2, 1)
+    """
+    check_range("head_width", head_width, 1)
+    return next(heads for heads in range(1, channels + 1) if channels % heads == 0 and channels <= heads * head_width)
