@@ -1,0 +1,61 @@
+"""Tables as CSV, Markdown and LaTeX, in which users' text stays text."""
+
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+Row = Sequence[Any]
+
+# A spreadsheet runs a cell that starts like this as a formula, unless the cell is just a number.
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
+_MARKDOWN_SPECIALS = re.compile(r"[\\`*_\[\]<>|&~$]")
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}"}  # `\\` reads a following [ or *
+    | {"±": r"$\pm$", "²": "$^2$", "Ω": r"$\Omega$"}
+)
+
+
+def write_csv(path: Path, header: Row, rows: Iterable[Row]) -> None:
+    """Write rows as they come. Text that a spreadsheet would run gets a leading apostrophe; None is an empty cell."""
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(_inert, header))
+        writer.writerows(map(_inert, row) for row in rows)
+
+
+def format_cell(value: Any) -> str:
+    """Return a value as every readable table shows it.
+
+    >>> [format_cell(value) for value in (0.50495, 1200, None, True, "cod")]
+    ['0.505', '1,200', '-', 'yes', 'cod']
+    """
+    if value is None:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int | float):
+        return f"{value:,}" if isinstance(value, int) else f"{value:z.3f}"
+    return " ".join(str(value).split())
+
+
+def markdown_table(header: Row, rows: Iterable[Row]) -> str:
+    """Return a pipe table."""
+    cells = [[_MARKDOWN_SPECIALS.sub(r"\\\g<0>", format_cell(value)) for value in row] for row in (header, *rows)]
+    cells.insert(1, ["---"] * len(header))
+    return "".join(f"| {' | '.join(row)} |\n" for row in cells)
+
+
+def latex_table(header: Row, rows: Iterable[Row]) -> str:
+    """Return a `tabular` that needs the booktabs package."""
+    lines = [" & ".join(format_cell(value).translate(_LATEX) for value in row) + r" \\" for row in (header, *rows)]
+    opening = rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}"
+    return "\n".join([opening, r"\toprule", lines[0], r"\midrule", *lines[1:], r"\bottomrule", r"\end{tabular}", ""])
+
+
+def _inert(value: Any) -> Any:
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
