@@ -1,4 +1,4 @@
-"""Reading a model from this package's `.ckpt` or from an Ultralytics `.pt`."""
+"""Model files: this package's `.ckpt`, and Ultralytics' `.pt`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lightning_uwdet.core.card import ModelCard
 from lightning_uwdet.core.errors import UwdetError
+from lightning_uwdet.core.outputs import replace_atomically
 from lightning_uwdet.nn.architectures import build_network
 from lightning_uwdet.nn.archives import read_archive
 from lightning_uwdet.nn.network import Network
@@ -16,6 +17,10 @@ from lightning_uwdet.nn.ultralytics_files import convert_checkpoint, is_ultralyt
 
 CARD_KEY = "model_card"
 WEIGHTS_PREFIX = "network."
+
+_NO_CARD = (
+    "it does not say what its architecture and classes are. Name a .ckpt that `fit` wrote, or an Ultralytics .pt."
+)
 
 
 @dataclass(frozen=True)
@@ -61,17 +66,16 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
             f"{str(path)!r} is an Ultralytics model, not the checkpoint of a run. Start from it with --model.weights, "
             "or score it with `evaluate --model`."
         )
-    return _checked(checkpoint, path)
+    if not _has_card(checkpoint):
+        raise UwdetError(f"cannot open {str(path)!r}: {_NO_CARD}")
+    return checkpoint
 
 
 def read_model(path: str | Path) -> StoredModel:
     """Read a `.ckpt` or an Ultralytics `.pt`, which are told apart by their content."""
     checkpoint = read_archive(path)
-    convert = convert_checkpoint if is_ultralytics(checkpoint) else _unpack
-    if convert is _unpack:
-        _checked(checkpoint, path)
     try:
-        card, weights = convert(checkpoint)
+        card, weights = convert_checkpoint(checkpoint) if is_ultralytics(checkpoint) else _unpack(checkpoint)
         return StoredModel(card, {name: _at_full_precision(tensor) for name, tensor in weights.items()})
     except UwdetError as error:
         raise UwdetError(f"cannot open {str(path)!r}: {error}") from error
@@ -79,16 +83,20 @@ def read_model(path: str | Path) -> StoredModel:
         raise UwdetError(f"cannot open {str(path)!r}: it is not laid out as a model is ({error!r}).") from error
 
 
-def _checked(checkpoint: Any, path: str | Path) -> dict[str, Any]:
-    if not (isinstance(checkpoint, dict) and isinstance(checkpoint.get(CARD_KEY), dict)):
-        raise UwdetError(
-            f"{str(path)!r} has no model card, so its architecture and classes are unknown. Name a .ckpt that `fit` "
-            "wrote, or an Ultralytics .pt."
-        )
-    return checkpoint
+def write_model(path: str | Path, stored: StoredModel) -> None:
+    """Write a `.ckpt` of the card and the weights alone. It predicts and starts new runs, but cannot be resumed."""
+    state = {WEIGHTS_PREFIX + name: tensor for name, tensor in stored.weights.items()}
+    with replace_atomically(Path(path)) as file:
+        torch.save({CARD_KEY: stored.card.to_dict(), "state_dict": state}, file)
 
 
-def _unpack(checkpoint: dict[str, Any]) -> tuple[ModelCard, dict[str, Tensor]]:
+def _has_card(checkpoint: Any) -> bool:
+    return isinstance(checkpoint, dict) and isinstance(checkpoint.get(CARD_KEY), dict)
+
+
+def _unpack(checkpoint: Any) -> tuple[ModelCard, dict[str, Tensor]]:
+    if not _has_card(checkpoint):
+        raise UwdetError(_NO_CARD)
     state = checkpoint["state_dict"]
     weights = {name.removeprefix(WEIGHTS_PREFIX): state[name] for name in state if name.startswith(WEIGHTS_PREFIX)}
     return ModelCard.from_dict(checkpoint[CARD_KEY]), weights
