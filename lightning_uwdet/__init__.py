@@ -28,9 +28,10 @@ _MODULE_OF = {
     "profile": "profiling",
     "run_study": "study",
     "split": "splitting",
+    "trust_module": "core.trust",
 }
 
-__all__ = ["__version__", *_MODULE_OF]  # noqa: PLE0604
+__all__ = ["__version__", *_MODULE_OF]
 
 
 def __getattr__(name: str) -> Any:

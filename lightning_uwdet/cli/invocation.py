@@ -3,16 +3,18 @@
 import json
 import re
 import sys
+from argparse import SUPPRESS
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
 from jsonargparse import ArgumentError, ArgumentParser
 
-from lightning_uwdet.core.errors import UwdetError, closest_match, existing_path
+from lightning_uwdet.core.configs import config_chain
+from lightning_uwdet.core.errors import UwdetError, closest_match
+from lightning_uwdet.core.trust import trust_module
 
 Result = TypeVar("Result")
 
@@ -46,25 +48,40 @@ class Invocation:
         parser = ArgumentParser(prog=f"uwdet {self.verb}", exit_on_error=False)
         parser.add_argument("--config", action="config", help="A YAML file of flags. Later files and flags win.")
         keys = parser.add_function_arguments(function)
-        self.prepare(parser)
+        arguments = self.prepare(parser)
         with explained_errors(parser):
-            settings = parser.instantiate(parser.parse_args(self.arguments))
+            settings = parser.instantiate(parser.parse_args(arguments))
         return function(**{key: settings[key] for key in dict.fromkeys(key.partition(".")[0] for key in keys)})
 
-    def prepare(self, parser: ArgumentParser) -> None:
-        """Add the shared flags to `parser`, check that each `--config` exists, and carry out each `--import`."""
+    def prepare(self, parser: ArgumentParser) -> list[str]:
+        """Add the shared flags to `parser`, carry out each `--import`, and return the arguments to parse."""
         parser.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
         parser.add_argument("--import", metavar="MODULE", help="Import a module that defines blocks. Repeatable.")
-        for config in self.values_of("--config"):
-            existing_path(config, "config")
+        parser.add_argument("--extends", type=Any, help=SUPPRESS)  # a key of config files, resolved below
         # `python -m` searches the working folder, and the `uwdet` script must behave alike.
         if str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))
         for module in self.values_of("--import"):
             try:
-                import_module(module)
+                trust_module(module)
             except ImportError as error:
                 raise UwdetError(f"--import {module}: {error}.") from error
+        return list(self._with_extended_configs())
+
+    def _with_extended_configs(self) -> Iterator[str]:
+        """Put before each `--config` the files that it extends, unless an earlier one has brought them in."""
+        applied: set[Path] = set()
+        words = iter(self.arguments)
+        for word in words:
+            flag, _, value = word.partition("=")
+            if flag not in ("--config", "-c"):
+                yield word
+                continue
+            *parents, config = config_chain(value or next(words, ""))
+            yield from (
+                f"--config={file}" for file in (*(parent for parent in parents if parent not in applied), config)
+            )
+            applied |= {*parents, config}
 
     def report(self, record: dict[str, Any], text: str) -> None:
         """Print the result: `record` under `--json`, and otherwise `text`."""

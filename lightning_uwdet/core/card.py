@@ -59,7 +59,9 @@ class ModelCard:
                 f"the model has format version {stored.get('format_version')}, and this release reads version "
                 f"{FORMAT_VERSION}. Upgrade lightning-uwdet."
             )
-        values: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()}
+        values: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()
+        }
         try:
             return cls(**values)
         except TypeError as error:

@@ -8,9 +8,21 @@ import numpy as np
 
 from lightning_uwdet.core.arrays import Array, Image
 from lightning_uwdet.core.boxes import clip_boxes
+from lightning_uwdet.core.errors import UwdetError
 
 PAD_VALUE = 114
 STRIDE = 32
+INPUT_SIZES = range(64, 8192 + 1, STRIDE)
+
+
+def check_input_size(name: str, size: int) -> None:
+    """Raise unless a network can take inputs of this size."""
+    if size not in INPUT_SIZES:
+        nearest = min(INPUT_SIZES, key=lambda valid: abs(valid - size))
+        raise UwdetError(
+            f"{name} must be a multiple of {STRIDE} from {INPUT_SIZES[0]} to {INPUT_SIZES[-1]}, not {size}. "
+            f"Closest match: {nearest}."
+        )
 
 
 def scaled_size(width: int, height: int, long_side: int) -> tuple[int, int]:

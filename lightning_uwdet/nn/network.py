@@ -1,7 +1,7 @@
 """The shape that all architectures share: backbone, context, neck and head."""
 
 import copy
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +20,9 @@ class Network(nn.Module):
         context: Refines the coarsest of them.
         neck: Mixes the three levels.
         head: Predicts from each.
+
+    Attributes:
+        pretrained_names: The state tensors that were loaded rather than drawn at random.
     """
 
     def __init__(self, backbone: nn.Module, context: Stage, neck: nn.Module, head: Head) -> None:
@@ -28,6 +31,8 @@ class Network(nn.Module):
         self.context = context
         self.neck = neck
         self.head = head
+        self.pretrained_names: frozenset[str] = frozenset()
+        self.register_load_state_dict_post_hook(_note_loaded_names)
 
     def forward(self, images: Tensor) -> tuple[RawOutput, ...]:
         """Map `(B, 3, H, W)` RGB in [0, 1], with sides that 32 divides, to the head's raw outputs."""
@@ -57,6 +62,10 @@ class Network(nn.Module):
             if isinstance(module, Fusable):
                 module.fuse()
         return network
+
+
+def _note_loaded_names(network: Network, keys: Any) -> None:
+    network.pretrained_names |= network.state_dict().keys() - keys.missing_keys
 
 
 def to_network_input(canvases: Tensor) -> Tensor:

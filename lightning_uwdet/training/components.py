@@ -1,0 +1,26 @@
+"""The module, data module and callbacks for a `pytorch_lightning` Trainer."""
+
+from pytorch_lightning import Callback, LightningDataModule, LightningModule
+
+from lightning_uwdet.data.datamodule import DataModuleLogic
+from lightning_uwdet.training.freezing import FreezingLogic
+from lightning_uwdet.training.metrics import AccuracyLogic
+from lightning_uwdet.training.module import ModuleLogic
+
+
+class AccuracyCallback(AccuracyLogic, Callback):
+    """Logs mAP, precision, recall and F1. `DetectionModule` adds it to the Trainer by itself."""
+
+
+class DetectionModule(ModuleLogic, LightningModule):
+    """Trains a detector."""
+
+    accuracy_callback = AccuracyCallback
+
+
+class DetectionDataModule(DataModuleLogic, LightningDataModule):
+    """Loads a labelled dataset for training and validation."""
+
+
+class ProgressiveFreezing(FreezingLogic, Callback):
+    """Unfreezes a pretrained network in phases."""
