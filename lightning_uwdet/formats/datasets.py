@@ -1,56 +1,136 @@
-"""Reading a dataset in any supported format."""
+"""Reading a dataset in whichever supported format it has."""
 
-import hashlib
-from dataclasses import dataclass
+import logging
+import os
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-import PIL.Image
-import yaml
-
-from lightning_uwdet.core.detections import Detections
-from lightning_uwdet.core.errors import existing_path, unknown_choice
-from lightning_uwdet.core.images import list_images
-from lightning_uwdet.core.split import LabelledImage, Split
+from lightning_uwdet.core.errors import UwdetError, existing_path
+from lightning_uwdet.core.images import is_image, list_files
+from lightning_uwdet.core.split import Split
+from lightning_uwdet.formats.coco import is_coco, load_json, read_coco
+from lightning_uwdet.formats.dataset_record import Dataset, with_distinct_ids
+from lightning_uwdet.formats.findings import Findings, Flaw
+from lightning_uwdet.formats.label_checks import checked_images
+from lightning_uwdet.formats.layout import ALL, SPLIT_NAMES, stem_key
+from lightning_uwdet.formats.listing import Entry, Listing
+from lightning_uwdet.formats.saved_split import apply_saved_split, is_saved_split, saved_dataset_path
 from lightning_uwdet.formats.scenes import GENERATED, generated_dataset
+from lightning_uwdet.formats.voc import read_voc
+from lightning_uwdet.formats.yolo import read_yolo
+from lightning_uwdet.formats.yolo_description import find_description, read_description
 
+__all__ = ["Dataset", "read_dataset"]
 
-@dataclass(frozen=True, eq=False)
-class Dataset:
-    """Labelled images in named splits."""
+logger = logging.getLogger(__name__)
 
-    class_names: tuple[str, ...]
-    splits: dict[str, Split]
-
-    def split(self, name: str) -> Split:
-        """Return `train`, `val` or `test`."""
-        if name not in self.splits:
-            raise unknown_choice("split", name, self.splits)
-        return self.splits[name]
-
-    def fingerprint(self) -> str:
-        """Return a digest of the images, labels and splits."""
-        digest = hashlib.sha256()
-        for split in self.splits.values():
-            for image in split.images:
-                digest.update(image.path.read_bytes() + image.labels.xyxy.tobytes())
-        return digest.hexdigest()
+_FORMS = "Give a YOLO data.yaml or folder, a COCO .json file or folder, or a folder of Pascal VOC .xml files."
 
 
 def read_dataset(path: str | Path, *, skip_faulty: bool = False) -> Dataset:
-    """Read a YOLO dataset."""
-    path = generated_dataset() if str(path) == GENERATED else existing_path(path, "dataset")
-    path = path / "data.yaml" if path.is_dir() else path
-    description = yaml.safe_load(path.read_text())
-    names, splits = tuple(description["names"]), {}
-    for name in ("train", "val", "test"):
-        images = []
-        for file in list_images(path.parent / description.get(name, name).removeprefix("../")):
-            size = PIL.Image.open(file).size
-            text = (file.parents[1] / "labels" / f"{file.stem}.txt").read_text()
-            rows = np.array(text.split(), float).reshape(-1, 5)
-            xyxy = np.hstack([rows[:, 1:3] - rows[:, 3:] / 2, rows[:, 1:3] + rows[:, 3:] / 2]).clip(0, 1) * (size * 2)
-            images.append(LabelledImage(file, *size, Detections(xyxy, rows[:, 0]), len(images)))
-        if images:
-            splits[name] = Split(tuple(images), names, tuple(range(len(names))))
-    return Dataset(names, splits)
+    """Read a dataset with the splits that its files name, and check every label and image.
+
+    Args:
+        path: A YOLO `data.yaml` or folder, a COCO file or folder, a Pascal VOC folder, a run's `split.json`, or
+            `generated` for the built-in scenes.
+        skip_faulty: Leave out the images that have a fault, instead of stopping.
+
+    Raises:
+        UwdetError: Listing every fault, with its file, place and cause.
+    """
+    path = generated_dataset() if str(path) == GENERATED and not Path(path).exists() else existing_path(path, "dataset")
+    path = Path(os.path.abspath(path))  # noqa: PTH100 (links keep their names, which tell splits and label folders)
+    document = _json_in(path)
+    if is_saved_split(document):
+        divided = saved_dataset_path(document, path)
+        dataset = apply_saved_split(_read(divided, _json_in(divided)), document, path)
+    else:
+        dataset = _read(path, document)
+
+    findings = dataset.findings
+    if findings.faults and not (skip_faulty and dataset.splits):
+        advice = "Mend them, or leave those images out with skip_faulty (`--data.skip_faulty true` in `fit`)."
+        raise findings.error(advice if dataset.splits else "No usable image is left.")
+    if not dataset.splits:
+        raise UwdetError(f"{path} holds no labelled images. {_FORMS}")
+    for flaw, count in findings.flaw_counts().items():
+        logger.info("Labels: %s: %d.", flaw.value, count)
+    if findings.faults:
+        logger.warning("Skipped what has a fault (%d in all), such as %s", len(findings.faults), findings.faults[0])
+    return dataset
+
+
+def _json_in(path: Path) -> Any:
+    return load_json(path) if path.suffix.lower() == ".json" and path.is_file() else None
+
+
+def _read(path: Path, document: Any) -> Dataset:
+    findings = Findings()
+    listing = _read_listing(path, document, findings)
+    named = {name: listing.splits[name] for name in SPLIT_NAMES if name in listing.splits}
+    if named:
+        assigned = {entry.image for entries in named.values() for entry in entries} if ALL in listing.splits else set()
+        for entry in listing.splits.get(ALL, []):
+            if entry.image not in assigned:
+                findings.flaw(Flaw.IMAGE_IN_NO_SPLIT, entry.image)
+    splits = {}
+    for name, entries in (named or listing.splits).items():
+        if images := checked_images(_usable_entries(name, entries, path, findings), listing.format, findings):
+            category_ids = listing.category_ids.get(name, tuple(range(len(listing.class_names))))
+            splits[name] = Split(with_distinct_ids(images), listing.class_names, category_ids)
+    return Dataset(path, listing.format, listing.class_names, splits, findings)
+
+
+def _read_listing(path: Path, document: Any, findings: Findings) -> Listing:
+    if path.is_dir():
+        return _read_folder(path, findings)
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return read_yolo(path.parent, read_description(path), findings)
+    if path.suffix.lower() == ".json":
+        root = path.parent.parent if path.parent.name.lower() in ("annotations", "labels") else path.parent
+        return read_coco(root, {path: document}, list_files(root), findings)
+    raise UwdetError(f"{path} is not a dataset. {_FORMS}")
+
+
+def _read_folder(root: Path, findings: Findings) -> Listing:
+    if description := find_description(root):
+        return read_yolo(root, read_description(description), findings)
+    files = list_files(root)
+    tops = {root / file.parts[len(root.parts)] for file in files}
+    if len(tops) == 1 and (wrapper := tops.pop()).is_dir() and find_description(wrapper):  # as archives unpack
+        return _read_folder(wrapper, findings)
+    stems = {stem_key(file.name) for file in files if is_image(file)}
+    label_suffixes = {file.suffix.lower() for file in files if stem_key(file.name) in stems}
+    json_files = [file for file in files if file.suffix.lower() == ".json" and stem_key(file.name) not in stems]
+    # COCO's own release keeps captions and keypoints for the same images beside the boxes.
+    json_files = [file for file in json_files if file.name.startswith("instances_")] or json_files
+    if documents := {file: document for file in json_files if is_coco(document := load_json(file))}:
+        return read_coco(root, documents, files, findings)
+    if ".xml" in label_suffixes or (".txt" not in label_suffixes and any(f.suffix.lower() == ".xml" for f in files)):
+        return read_voc(root, files, findings)
+    return read_yolo(root, None, findings)
+
+
+def _usable_entries(split: str, entries: list[Entry], path: Path, findings: Findings) -> list[Entry]:
+    """Return each image of a split once, sorted, or nothing if the split has no images or no labels at all."""
+    subject = "the dataset" if split == ALL else f"the {split} split"
+    if not any(entry.source for entry in entries):
+        if entries:
+            findings.fault(f"no labels were found for the {len(entries)} images of {subject}.", entries[0].image.parent)
+        elif split != "test":
+            findings.fault(f"{subject} holds no images.", path)
+        return []
+    by_path: dict[str, Entry] = {}
+    for entry in entries:
+        first = by_path.setdefault(str(entry.image), entry)
+        if first is entry:
+            if entry.source is None:
+                findings.flaw(Flaw.IMAGE_WITHOUT_LABEL, entry.image)
+        elif [row[:6] for row in first.rows] == [row[:6] for row in entry.rows]:
+            findings.flaw(Flaw.IMAGE_LISTED_TWICE, entry.image)
+        else:
+            findings.fault(
+                f"the image is labelled twice, differently: in {first.source} and {entry.source}.", entry.image
+            )
+            first.faulty = True
+    return [by_path[key] for key in sorted(by_path)]

@@ -1,0 +1,179 @@
+"""Datasets in YOLO's format: pairing images with label files, in any of the usual layouts."""
+
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+import yaml
+
+from lightning_uwdet.core.errors import UwdetError
+from lightning_uwdet.core.images import IMAGE_SUFFIXES, is_image, list_files, list_images
+from lightning_uwdet.core.split import Split
+from lightning_uwdet.formats.findings import Findings, Flaw
+from lightning_uwdet.formats.layout import (
+    ALL,
+    CLASS_LISTS,
+    ImageIndex,
+    portable,
+    read_class_list,
+    split_named,
+    split_of_folder,
+    stem_key,
+)
+from lightning_uwdet.formats.listing import Entry, LabelError, Listing, read_list
+from lightning_uwdet.formats.yolo_description import Description, find_description, read_class_names
+from lightning_uwdet.formats.yolo_labels import format_labels, read_labels
+
+logger = logging.getLogger(__name__)
+
+_IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages")
+_LABEL_FOLDERS = ("labels", "Labels", "label", "annotations")
+
+
+def read_yolo(root: Path, description: Description | None, findings: Findings) -> Listing:
+    """Read the dataset in the folder `root`. What its `data.yaml` does not say is found from the files' names."""
+    description = description or Description(None, {}, keypoints=False)
+    label_folders = _LabelFolders()
+    sources = description.sources or _list_files_in(root)
+    if sources:
+        images = {split: _images_of(paths, root, split, findings) for split, paths in sources.items()}
+    else:
+        images = _discover_images(root, label_folders)
+    label_files = {split: [label_folders.label_of(image) for image in paths] for split, paths in images.items()}
+    names = description.class_names or _nearby_names(root, label_folders.in_use())
+    splits = {
+        split: [
+            read_labels(image, source, names and len(names), findings, keypoints=description.keypoints)
+            if source
+            else Entry(image)
+            for image, source in zip(images[split], label_files[split], strict=True)
+        ]
+        for split in images
+    }
+    for orphan in label_folders.orphans():
+        findings.flaw(Flaw.LABEL_WITHOUT_IMAGE, orphan)
+    return Listing("yolo", names or _numbered_names(splits), splits)
+
+
+def write_yolo(folder: Path, splits: Mapping[str, Split]) -> Path:
+    """Write label files and `data.yaml` for images that lie in `folder/SPLIT/images`, and return the latter."""
+    for name, split in splits.items():
+        (folder / name / "labels").mkdir()
+        for image in split.images:
+            (folder / name / "labels" / f"{image.path.stem}.txt").write_text(format_labels(image))
+    description = {name: f"{name}/images" for name in splits} | {"names": list(splits["train"].class_names)}
+    (folder / "data.yaml").write_text(yaml.safe_dump(description, allow_unicode=True, sort_keys=False), "utf-8")
+    return folder / "data.yaml"
+
+
+class _LabelFolders:
+    """Finds, once for each folder of images, the folder that holds their labels."""
+
+    def __init__(self) -> None:
+        self._found: dict[str, tuple[Path, dict[str, str], set[str]]] = {}
+
+    def label_of(self, image: Path) -> Path | None:
+        """Return an image's label file, if it has one."""
+        folder, _, name = str(image).rpartition(os.sep)
+        if folder not in self._found:
+            stems = set(_names_by_stem(image.parent, IMAGE_SUFFIXES))
+            options = [(place, _names_by_stem(place, {".txt"}), stems) for place in _label_places(image.parent)]
+            self._found[folder] = max(options, key=lambda option: len(option[1].keys() & stems))
+        place, labels, _ = self._found[folder]
+        label = labels.get(stem_key(name))
+        return place / label if label else None
+
+    def in_use(self) -> list[Path]:
+        """Return the label folders found so far."""
+        return [place for place, _, _ in self._found.values()]
+
+    def orphans(self) -> list[Path]:
+        """Return the label files in those folders that no image is named like."""
+        labels = {place: names for place, names, _ in self._found.values()}
+        stems: defaultdict[Path, set[str]] = defaultdict(set)
+        for place, _, image_stems in self._found.values():
+            stems[place] |= image_stems
+        return [
+            place / names[stem]
+            for place, names in labels.items()
+            for stem in sorted(names.keys() - stems[place])
+            if names[stem] not in CLASS_LISTS and not stem.startswith(("readme", "license")) and not split_named(stem)
+        ]
+
+
+def _label_places(images: Path) -> Iterator[Path]:
+    yield images
+    for name in _LABEL_FOLDERS:
+        # Innermost first: a folder further up may be called `images` for reasons of its own.
+        for index in reversed(range(1, len(images.parts))):
+            if images.parts[index].lower() in _IMAGE_FOLDERS:
+                yield Path(*images.parts[:index], name, *images.parts[index + 1 :])
+        yield from (images / name, images.parent / name / images.name, images.parent / name)
+
+
+def _names_by_stem(folder: Path, suffixes: frozenset[str] | set[str]) -> dict[str, str]:
+    names = os.listdir(folder) if os.path.isdir(folder) else []  # noqa: PTH112, PTH208 (faster, and never raises)
+    return {stem_key(name): name for name in names if name[0] != "." and name[name.rfind(".") :].lower() in suffixes}
+
+
+def _list_files_in(root: Path) -> dict[str, list[Path]]:
+    """Return Darknet's `train.txt` and its like, unless such a file is the label of an image of that name."""
+    files = [file for file in root.glob("*.txt") if split_named(file.stem)]
+    images = _names_by_stem(root, IMAGE_SUFFIXES) if files else {}
+    return {str(split_named(file.stem)): [file] for file in sorted(files) if stem_key(file.name) not in images}
+
+
+def _images_of(sources: Sequence[Path], root: Path, split: str, findings: Findings) -> list[Path]:
+    index = cache(lambda: ImageIndex(list_files(root)))
+    images = []
+    for source in sources:
+        if source.is_dir():
+            images += list_images(source)
+            continue
+        if source.suffix.lower() != ".txt":
+            raise UwdetError(f"the {split} split, {source}, is neither a folder nor a .txt list of images.")
+        for number, line in read_list(source).items():
+            written = Path(os.path.normpath(source.parent / portable(line)))
+            try:
+                image = written if os.path.isfile(written) else index().find(line, source.parent, split)  # noqa: PTH113
+                if image is None:
+                    raise LabelError(f"the image {line!r} does not exist.")
+                images.append(image)
+            except LabelError as error:
+                findings.fault(str(error), source, f"line {number}")
+    return images
+
+
+def _discover_images(root: Path, label_folders: _LabelFolders) -> dict[str, list[Path]]:
+    by_folder: defaultdict[Path, list[Path]] = defaultdict(list)
+    for image in filter(is_image, list_files(root)):
+        by_folder[image.parent].append(image)
+    splits: defaultdict[str, list[Path]] = defaultdict(list)
+    for folder, images in by_folder.items():
+        split = split_of_folder(folder, root)
+        # Any other folder without a single label holds something else, such as figures or a run's pictures.
+        meant_as_data = split != ALL or any(name.lower() in _IMAGE_FOLDERS for name in folder.relative_to(root).parts)
+        if meant_as_data or any(map(label_folders.label_of, images)):
+            splits[split] += images
+    return splits
+
+
+def _nearby_names(root: Path, label_folders: list[Path]) -> tuple[str, ...] | None:
+    # Given one split's folder, the names lie above it.
+    above = [root]
+    while len(above) < 3 and (split_named(above[-1].name) or above[-1].name.lower() in _IMAGE_FOLDERS):
+        above.append(above[-1].parent)
+    if listed := read_class_list([root, *label_folders, *(folder.parent for folder in label_folders), *above]):
+        return listed[0]
+    description = next(filter(None, map(find_description, above[1:])), None)
+    return read_class_names(description) if description else None
+
+
+def _numbered_names(splits: dict[str, list[Entry]]) -> tuple[str, ...]:
+    class_ids = {row[4] for entries in splits.values() for entry in entries for row in entry.rows}
+    if class_ids:
+        logger.warning("No data.yaml or classes.txt names the classes, so they are named by their numbers.")
+    return tuple(map(str, range(max(class_ids, default=0) + 1)))
