@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lightning_uwdet.analysis.leaks import telling_digests
-from lightning_uwdet.analysis.provenance import clip_keys, source_keys
+from lightning_uwdet.analysis.provenance import ImageNames
 from lightning_uwdet.analysis.similarity import METHOD, copies, signatures
 from lightning_uwdet.core.arrays import Array
 from lightning_uwdet.core.split import LabelledImage
@@ -41,9 +41,9 @@ def group_images(images: Sequence[LabelledImage]) -> Groups:
     for index, earlier, _ in copies(described):
         _join(pictures, np.append(earlier, index))
     _join_equal(pictures, map(digests.get, range(len(images))))
-    related = pictures.copy()
-    _join_equal(related, source_keys(paths))
-    _join_equal(related, clip_keys(paths, described))
+    related, names = pictures.copy(), ImageNames(paths)
+    _join_equal(related, names.sources())
+    _join_equal(related, names.clips(described))
     store_arrays(f"groups-{METHOD}", key, {"pictures": pictures, "related": related})
     return Groups(pictures, related)
 

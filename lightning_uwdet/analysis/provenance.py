@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import compress, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -32,37 +32,41 @@ def source_name(path: Path) -> str:
     return _COPY_MARK.sub("", _EXPORT_MARK.sub("", name_key(path.stem), count=1))
 
 
-def time_order(paths: Sequence[Path]) -> list[int]:
-    """Return the indices that sort images by series and then by frame number, whichever split's folder they lie in."""
-    places = [_place_in_series(path, source_name(path)) for path in paths]
-    return sorted(range(len(paths)), key=places.__getitem__)
+class ImageNames:
+    """The names of some images, read for what they tell. Every result has an item for each image."""
 
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._paths = paths
+        self._names = [source_name(path) for path in paths]
+        self._places = [_place_in_series(path, name) for path, name in zip(paths, self._names, strict=True)]
 
-def source_keys(paths: Sequence[Path]) -> list[str | None]:
-    """Return for each image the name of its source photo, or None where the names do not tell.
+    def time_order(self) -> list[int]:
+        """Return the indices sorted by series and then by frame number, whichever split's folder an image lies in."""
+        return sorted(range(len(self._paths)), key=self._places.__getitem__)
 
-    Equal plain names, such as `0001.jpg` in two folders, tell nothing: at least one must be marked as derived.
-    """
-    names = [source_name(path) for path in paths]
-    derived = {name for name, path in zip(names, paths, strict=True) if name != name_key(path.stem)}
-    return [name if name in derived else None for name in names]
+    def sources(self) -> list[str | None]:
+        """Return the name of each image's source photo, or None where the names do not tell.
 
+        Equal plain names, such as `0001.jpg` in two folders, tell nothing: at least one must be marked as derived.
+        """
+        keys = [f"{_own_folder(path)}/{name}" for path, name in zip(self._paths, self._names, strict=True)]
+        marked = [name != name_key(path.stem) for path, name in zip(self._paths, self._names, strict=True)]
+        derived = set(compress(keys, marked))
+        return [key if key in derived else None for key in keys]
 
-def clip_keys(paths: Sequence[Path], signatures: Array) -> list[str | None]:
-    """Return for each image the name of its clip, or None if it does not seem to be a frame.
+    def clips(self, signatures: Array) -> list[str | None]:
+        """Return a name for each image's clip, or None if it does not seem to be a frame.
 
-    A frame is named as one (`dive3_frame_0120`, `GX010042_MP4-17`), or continues the scene of the image numbered
-    before it.
-    """
-    names = [source_name(path) for path in paths]
-    keys = [_named_clip(path, name) for path, name in zip(paths, names, strict=True)]
-    places = [_place_in_series(path, name) for path, name in zip(paths, names, strict=True)]
-    unnamed = sorted((index for index, key in enumerate(keys) if key is None), key=places.__getitem__)
-    for earlier, later in pairwise(unnamed):
-        follows = places[earlier][0] == places[later][0] and places[earlier][1] < places[later][1]
-        if follows and np.vdot(signatures[earlier], signatures[later]) >= _CONTINUITY:
-            keys[earlier] = keys[later] = keys[earlier] or f"from {paths[earlier]}"
-    return keys
+        A frame is named as one (`dive3_frame_0120`, `GX010042_MP4-17`), or continues the scene of the image numbered
+        before it.
+        """
+        keys = [_named_clip(path, name) for path, name in zip(self._paths, self._names, strict=True)]
+        for earlier, later in pairwise([index for index in self.time_order() if keys[index] is None]):
+            (series, number), (next_series, next_number) = self._places[earlier], self._places[later]
+            follows = series == next_series and number < next_number
+            if follows and np.vdot(signatures[earlier], signatures[later]) >= _CONTINUITY:
+                keys[earlier] = keys[later] = keys[earlier] or f"from image {earlier}"
+        return keys
 
 
 def _named_clip(path: Path, name: str) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from lightning_uwdet.analysis.grouping import group_images
-from lightning_uwdet.analysis.provenance import time_order
+from lightning_uwdet.analysis.provenance import ImageNames
 from lightning_uwdet.core.arrays import Array
 from lightning_uwdet.core.errors import UwdetError
 from lightning_uwdet.core.split import LabelledImage, Split
@@ -15,6 +15,8 @@ logger = logging.getLogger(__name__)
 
 VAL_SHARE = 0.2
 """The share of the images that validation gets unless the user or the dataset says otherwise."""
+
+_ENOUGH_HELD_OUT = 100
 
 
 def divide_images(pool: Split, shares: Mapping[str, float], seed: int = 0) -> dict[str, list[LabelledImage]]:
@@ -35,7 +37,8 @@ def divide_images(pool: Split, shares: Mapping[str, float], seed: int = 0) -> di
     fractions = np.array(list(shares.values()))
     groups = group_images(pool.images)
     _, group_of, sizes = np.unique(groups.related, return_inverse=True, return_counts=True)
-    if len(sizes) >= len(shares) and sizes.max() <= len(pool) * (1 + fractions[0]) / 2:
+    needed = min(len(pool) * (1 - fractions[0]) / 2, _ENOUGH_HELD_OUT)
+    if len(sizes) >= len(shares) and len(pool) - sizes.max() >= needed:
         split_of = _deal_groups(_group_weights(pool, group_of), fractions, seed)[group_of]
     else:
         split_of = _cut_in_time(pool.images, group_of, groups.pictures, fractions)
@@ -76,7 +79,7 @@ def _deal_groups(weights: Array, fractions: Array, seed: int) -> Array:
 
 def _cut_in_time(images: Sequence[LabelledImage], group_of: Array, pictures: Array, fractions: Array) -> Array:
     """Cut the images, in order of group and time, into one block for each split."""
-    order = np.array(time_order([image.path for image in images]))
+    order = np.array(ImageNames([image.path for image in images]).time_order())
     order = order[np.argsort(-np.bincount(group_of)[group_of[order]] * len(images) + group_of[order], kind="stable")]
     held_out = np.maximum(np.round(fractions[1:] * len(images)), 1).astype(int)
     while held_out.sum() >= len(images):

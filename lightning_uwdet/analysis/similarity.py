@@ -12,7 +12,7 @@ import numpy as np
 from lightning_uwdet.core.arrays import Array
 from lightning_uwdet.formats.image_scan import THUMBNAIL_SIDE
 
-METHOD = "v1"
+METHOD = "v2"
 """Names the caches of results, so it changes whenever the method or a threshold does."""
 
 COPY_SIMILARITY = 0.88
@@ -27,7 +27,7 @@ _SIGNS = np.resize(np.array([1, -1], np.float32), _FREQUENCIES)
 
 
 def signatures(thumbnails: Array) -> Array:
-    """Return `(N, 16, 16)` cosine coefficients of unit length, or zeros for a picture with too little detail to tell."""
+    """Return `(N, 16, 16)` cosine coefficients of unit length, or zeros for a picture with too little detail."""
     identity = np.eye(THUMBNAIL_SIDE, dtype=np.float32)
     smooth, smoother = (cv2.GaussianBlur(identity, (1, 11), sigma, borderType=cv2.BORDER_REFLECT) for sigma in (1.5, 2))
     cosines = cv2.dct(identity, flags=cv2.DCT_ROWS).T[:_FREQUENCIES].copy()

@@ -82,6 +82,6 @@ def _relabel(boxes: Detections, new_ids: Array) -> Detections:
 
 
 def _category_ids(own_ids: Sequence[int], new_ids: Array, count: int) -> tuple[int, ...]:
-    """Give each class the dataset's id for it (the first, after a merge), or else an id that the dataset does not use."""
+    """Give each class the dataset's id for it (the first, after a merge), or else one that it does not use."""
     by_class = dict(zip(new_ids.tolist()[::-1], own_ids[::-1], strict=True))
     return tuple(by_class.get(class_id, max(own_ids, default=0) + 1 + class_id) for class_id in range(count))

@@ -125,9 +125,10 @@ def _categories(document: Document, path: Path) -> dict[int, str]:
         category_id, name = _identifier(category.get("id")), category.get("name")
         if isinstance(category_id, str) or not isinstance(name, str | int):
             raise UwdetError(f"{path}: the category {category!r:.100} needs a whole number as its id, and a name.")
-        if category_id in used or name not in parents or category.get("supercategory") == name:
-            if names.setdefault(category_id, str(name).strip()) != str(name).strip():
-                raise UwdetError(f"{path}: category id {category_id} is both {names[category_id]!r} and {name!r}.")
+        if category_id not in used and name in parents and category.get("supercategory") != name:
+            continue
+        if names.setdefault(category_id, str(name).strip()) != str(name).strip():
+            raise UwdetError(f"{path}: category id {category_id} is both {names[category_id]!r} and {name!r}.")
     return names
 
 

@@ -59,6 +59,13 @@ class Dataset:
                     digest.update(len(boxes).to_bytes(4) + boxes.xyxy.tobytes() + boxes.class_ids.tobytes())
         return digest.hexdigest()
 
+    def check_outside(self, output: str | Path | None) -> None:
+        """Raise if a verb's `output` folder, by default under `runs`, would lie among the dataset's files."""
+        target = Path(output or "runs").expanduser().resolve()
+        for folder in {self.path, *(split.images[0].path.parent for split in self.splits.values())}:
+            if target.is_relative_to(folder.resolve()):
+                raise UwdetError(f"{target} lies inside the dataset, which is never written to. Name another output.")
+
     def _of(self, images: Sequence[LabelledImage]) -> Split:
         return replace(next(iter(self.splits.values())), images=with_distinct_ids(images))
 

@@ -22,12 +22,12 @@ _MAX_OVERHANG = 0.25
 def checked_images(entries: Sequence[Entry], format_name: str, findings: Findings) -> list[LabelledImage]:
     """Return the entries that have no fault, with their boxes in pixels and mended."""
     scan = scan_images([entry.image for entry in entries])
-    sizes = scan.sizes.tolist()
+    sizes = [(width, height) for width, height in scan.sizes.tolist()]
     for index, entry in enumerate(entries):
         if index in scan.faults:
             findings.fault(scan.faults[index], entry.image)
             entry.faulty, entry.rows = True, []
-        elif entry.stated_size and list(entry.stated_size) != sizes[index]:
+        elif entry.stated_size and entry.stated_size != sizes[index]:
             _reconcile_size(entry, *sizes[index], findings)
 
     # One table for all images: NumPy's cost for each call would dominate on a few boxes at a time.

@@ -1,10 +1,10 @@
 """Finding splits, class lists and images from the names that people give their files and folders."""
 
-import os
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from lightning_uwdet.core.errors import UwdetError
@@ -109,4 +109,4 @@ class ImageIndex:
 
 
 def _shared_start(first: Sequence[str], second: Sequence[str]) -> int:
-    return len(os.path.commonprefix([first, second]))  # type: ignore[list-item]
+    return sum(takewhile(bool, map(str.__eq__, first, second)))

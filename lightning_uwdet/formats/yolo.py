@@ -46,7 +46,7 @@ def read_yolo(root: Path, description: Description | None, findings: Findings) -
     names = description.class_names or _nearby_names(root, label_folders.in_use())
     splits = {
         split: [
-            read_labels(image, source, names and len(names), findings, keypoints=description.keypoints)
+            read_labels(image, source, len(names) if names else None, findings, keypoints=description.keypoints)
             if source
             else Entry(image)
             for image, source in zip(images[split], label_files[split], strict=True)
@@ -64,7 +64,7 @@ def write_yolo(folder: Path, splits: Mapping[str, Split]) -> Path:
         (folder / name / "labels").mkdir()
         for image in split.images:
             (folder / name / "labels" / f"{image.path.stem}.txt").write_text(format_labels(image))
-    description = {name: f"{name}/images" for name in splits} | {"names": list(splits["train"].class_names)}
+    description = {name: f"{name}/images" for name in splits} | {"names": list(next(iter(splits.values())).class_names)}
     (folder / "data.yaml").write_text(yaml.safe_dump(description, allow_unicode=True, sort_keys=False), "utf-8")
     return folder / "data.yaml"
 
