@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lightning_uwdet.core.errors import check_range
-from lightning_uwdet.nn.blocks.parts import ChannelScale, count_heads, depthwise, quarter_of
+from lightning_uwdet.nn.blocks.parts import ChannelScale, as_map, count_heads, depthwise, quarter_of
 from lightning_uwdet.nn.layers import batch_norm
 
 
@@ -47,7 +47,7 @@ class CARE(nn.Module):
         # Dividing before the sum over pixels keeps it within the range of half precision.
         summary = key.transpose(2, 3) @ (value / (height * width))
         attended = query @ summary / (query @ key.mean(2).unsqueeze(3) + 1e-6)
-        return attended.transpose(1, 2).reshape(batch, height, width, channels).permute(0, 3, 1, 2)
+        return as_map(attended.transpose(1, 2).reshape(batch, height, width, channels))
 
 
 class _Mixer(nn.Module):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from lightning_uwdet.nn.blocks.parts import excitation, spatial_max, spatial_mean
+from lightning_uwdet.nn.blocks.parts import as_pixels, channel_mean, excitation, maximum, spatial_max, spatial_mean
 from lightning_uwdet.nn.layers import batch_norm
 
 
@@ -22,4 +22,5 @@ class CBAM(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x * (self.excitation(spatial_mean(x)) + self.excitation(spatial_max(x))).sigmoid()
-        return x * self.spatial(torch.cat([x.amax(1, keepdim=True), x.mean(1, keepdim=True)], dim=1)).sigmoid()
+        summary = torch.cat([maximum(as_pixels(x), 3).unsqueeze(1), channel_mean(x)], dim=1)
+        return x * self.spatial(summary).sigmoid()

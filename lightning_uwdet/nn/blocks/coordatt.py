@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_uwdet.core.errors import check_range
+from lightning_uwdet.nn.blocks.parts import as_map, as_pixels
 from lightning_uwdet.nn.layers import batch_norm
 
 
@@ -25,11 +26,12 @@ class CoordinateAttention(nn.Module):
         self.column_gate = nn.Conv2d(hidden, channels, 1, bias=bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        rows, columns = self.gate_logits(x.mean(3), x.mean(2))
+        pixels = as_pixels(x)
+        rows, columns = self.gate_logits(pixels.mean(2), pixels.mean(1))
         return x * rows.sigmoid() * columns.sigmoid()
 
     def gate_logits(self, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
-        """Turn `(B, C, H)` and `(B, C, W)` summaries into `(B, C, H, 1)` and `(B, C, 1, W)` logits."""
-        strip = self.squeeze(torch.cat([rows, columns], dim=2).unsqueeze(3))
-        rows, columns = strip.split([rows.shape[2], columns.shape[2]], dim=2)
+        """Turn `(B, H, C)` and `(B, W, C)` summaries into `(B, C, H, 1)` and `(B, C, 1, W)` logits."""
+        strip = self.squeeze(as_map(torch.cat([rows, columns], dim=1).unsqueeze(2)))
+        rows, columns = strip.split([rows.shape[1], columns.shape[1]], dim=2)
         return self.row_gate(rows), self.column_gate(columns.transpose(2, 3))

@@ -5,6 +5,7 @@ The original builds a C x C x H x H tensor and then averages it. Averaging first
 
 from torch import Tensor, nn
 
+from lightning_uwdet.nn.blocks.parts import as_pixels
 from lightning_uwdet.nn.layers import batch_norm
 
 
@@ -23,7 +24,7 @@ class ChannelSelfAttention(nn.Module):
         self.norm = batch_norm(channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        query, key = self.query(x).mean(2).float(), self.key(x).mean(2).float()  # (B, C, W)
-        scores = (query * key.sum(1, keepdim=True)).sum(2) * x.shape[3] ** -0.5
+        query, key = (as_pixels(conv(x)).mean(1).float() for conv in (self.query, self.key))  # (B, W, C)
+        scores = (query * key.sum(2, keepdim=True)).sum(1) * x.shape[3] ** -0.5
         weights = scores.softmax(1).to(x.dtype)[:, :, None, None]
         return self.norm(x + weights * self.value(x)).relu()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from lightning_uwdet.core.errors import check_range
-from lightning_uwdet.nn.blocks.parts import ChannelNorm, ChannelScale, depthwise, spatial_mean
+from lightning_uwdet.nn.blocks.parts import ChannelScale, as_map, as_pixels, channel_norm, depthwise, spatial_mean
 
 
 class DilatedSpatialAttention(nn.Module):
@@ -23,7 +23,8 @@ class DilatedSpatialAttention(nn.Module):
         for dilation in dilations:
             check_range("a dilation", dilation, 1, 64)
         wide = 2 * channels
-        self.expand = nn.Sequential(ChannelNorm(channels), nn.Conv2d(channels, wide, 1))
+        self.norm = channel_norm(channels)
+        self.expand = nn.Conv2d(channels, wide, 1)
         self.grouped = nn.Conv2d(wide, wide, 3, padding=1, groups=channels) if grouped else nn.Identity()
         self.filters = nn.ModuleList(depthwise(wide, 3, int(dilation)) for dilation in dilations)
         self.channel_weights = nn.Conv2d(channels, channels, 1)
@@ -31,7 +32,7 @@ class DilatedSpatialAttention(nn.Module):
         self.scale = ChannelScale(channels, 0.0)
 
     def forward(self, x: Tensor) -> Tensor:
-        wide = self.grouped(self.expand(x))
+        wide = self.grouped(self.expand(as_map(self.norm(as_pixels(x)))))
         first, *others = (spatial_filter(wide) for spatial_filter in self.filters)
         left, right = sum(others, first).chunk(2, dim=1)
         gated = left * right

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_uwdet.core.errors import UwdetError
+from lightning_uwdet.nn.blocks.parts import as_map, as_pixels
 
 
 class DySample(nn.Module):
@@ -28,12 +29,12 @@ class DySample(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         batch, channels, height, width = x.shape
         # Positions stay in float32: half precision cannot tell a quarter pixel apart far from the origin.
-        offsets = nn.functional.pixel_shuffle(0.25 * self.offsets(x).float(), 2).permute(0, 2, 3, 1)
+        offsets = as_pixels(nn.functional.pixel_shuffle(0.25 * self.offsets(x).float(), 2))
         shift_x, shift_y = offsets.chunk(2, dim=3)  # (B, 2H, 2W, groups)
         left, right, toward_right = _neighbours(_centres(width, x.device)[:, None] + shift_x, width)
         top, bottom, toward_bottom = _neighbours(_centres(height, x.device)[:, None, None] + shift_y, height)
 
-        table = x.permute(0, 2, 3, 1).reshape(-1, channels // self.groups)
+        table = as_pixels(x).reshape(-1, channels // self.groups)
         first_row = torch.arange(batch, device=x.device)[:, None, None, None] * height
         group = torch.arange(self.groups, device=x.device)
 
@@ -47,7 +48,7 @@ class DySample(nn.Module):
             + sample(bottom, left, toward_bottom * (1 - toward_right))
             + sample(bottom, right, toward_bottom * toward_right)
         )
-        return sampled.reshape(batch, 2 * height, 2 * width, channels).permute(0, 3, 1, 2)
+        return as_map(sampled.reshape(batch, 2 * height, 2 * width, channels))
 
 
 def _centres(size: int, device: torch.device) -> Tensor:

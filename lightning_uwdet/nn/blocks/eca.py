@@ -5,6 +5,7 @@ import math
 from torch import Tensor, nn
 
 from lightning_uwdet.core.errors import UwdetError
+from lightning_uwdet.nn.blocks.parts import spatial_mean
 
 
 class EfficientChannelAttention(nn.Module):
@@ -24,5 +25,5 @@ class EfficientChannelAttention(nn.Module):
         self.conv = nn.Conv1d(1, 1, kernel, padding=kernel // 2, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        gate = self.conv(x.mean((2, 3)).unsqueeze(1)).sigmoid()
+        gate = self.conv(spatial_mean(x).flatten(1).unsqueeze(1)).sigmoid()
         return x * gate[:, 0, :, None, None]

@@ -6,6 +6,7 @@ No definition of it was found. Those two figures fix the layers and show that th
 from torch import Tensor
 
 from lightning_uwdet.nn.blocks.coordatt import CoordinateAttention
+from lightning_uwdet.nn.blocks.parts import as_pixels, maximum
 
 
 class ImprovedCoordinateAttention(CoordinateAttention):
@@ -20,6 +21,7 @@ class ImprovedCoordinateAttention(CoordinateAttention):
         super().__init__(channels, reduction=reduction, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        mean_rows, mean_columns = self.gate_logits(x.mean(3), x.mean(2))
-        max_rows, max_columns = self.gate_logits(x.amax(3), x.amax(2))
+        pixels = as_pixels(x)
+        mean_rows, mean_columns = self.gate_logits(pixels.mean(2), pixels.mean(1))
+        max_rows, max_columns = self.gate_logits(maximum(pixels, 2), maximum(pixels, 1))
         return x * (mean_rows + max_rows).sigmoid() * (mean_columns + max_columns).sigmoid()

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lightning_uwdet.core.errors import check_range
-from lightning_uwdet.nn.blocks.parts import count_heads
+from lightning_uwdet.nn.blocks.parts import as_map, as_pixels, count_heads
 from lightning_uwdet.nn.layers import ConvUnit, batch_norm
 
 
@@ -42,7 +42,7 @@ class InvertedResidualMobileBlock(nn.Module):
         def as_grids(part: Tensor) -> Tensor:
             # The projections have no bias, so padding their outputs equals padding their input.
             pixels = functional.pad(
-                part.permute(0, 2, 3, 1), (0, 0, 0, window * across - width, 0, window * down - height)
+                as_pixels(part), (0, 0, 0, window * across - width, 0, window * down - height)
             )
             grids = pixels.reshape(-1, window, down, window, across, heads, head_width).permute(0, 2, 4, 5, 1, 3, 6)
             return grids.reshape(-1, heads, window * window, head_width)
@@ -50,4 +50,4 @@ class InvertedResidualMobileBlock(nn.Module):
         weights = (as_grids(query * head_width**-0.5) @ as_grids(key).transpose(2, 3)).softmax(3)
         grids = (weights @ as_grids(value)).reshape(-1, down, across, heads, window, window, head_width)
         pixels = grids.permute(0, 4, 1, 5, 2, 3, 6).reshape(-1, window * down, window * across, channels)
-        return pixels[:, :height, :width].permute(0, 3, 1, 2)
+        return as_map(pixels[:, :height, :width])

@@ -6,16 +6,6 @@ from torch import Tensor, nn
 from lightning_uwdet.core.errors import UwdetError, check_range
 
 
-class ChannelNorm(nn.LayerNorm):
-    """LayerNorm over the channels of each pixel of a `(B, C, H, W)` map."""
-
-    def __init__(self, channels: int) -> None:
-        super().__init__(channels, eps=1e-6)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
-
-
 class ChannelScale(nn.Module):
     """One learned factor per channel, which starts a residual branch at or near nothing."""
 
@@ -25,6 +15,11 @@ class ChannelScale(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x * self.weight[:, None, None]
+
+
+def channel_norm(channels: int) -> nn.LayerNorm:
+    """Return a LayerNorm over the channels of each pixel, for `(B, H, W, C)`."""
+    return nn.LayerNorm(channels, eps=1e-6)
 
 
 def depthwise(channels: int, kernel: int, dilation: int = 1) -> nn.Conv2d:
@@ -41,14 +36,37 @@ def excitation(channels: int, reduction: int, *, bias: bool = True) -> nn.Sequen
     )
 
 
+def as_pixels(x: Tensor) -> Tensor:
+    """View `(B, C, H, W)` as `(B, H, W, C)`, which is how training lays it out in memory.
+
+    A reduction of this view hands back a gradient in that same layout, and so runs several times faster.
+    """
+    return x.permute(0, 2, 3, 1)
+
+
+def as_map(pixels: Tensor) -> Tensor:
+    """Undo `as_pixels`."""
+    return pixels.permute(0, 3, 1, 2)
+
+
 def spatial_mean(x: Tensor) -> Tensor:
     """Return `(B, C, 1, 1)` means. Adaptive pooling would have no deterministic gradient on a GPU."""
-    return x.mean((2, 3), keepdim=True)
+    return as_pixels(x).mean((1, 2))[:, :, None, None]
 
 
 def spatial_max(x: Tensor) -> Tensor:
     """Return `(B, C, 1, 1)` maxima."""
-    return x.amax((2, 3), keepdim=True)
+    return maximum(as_pixels(x).flatten(1, 2), 1)[:, :, None, None]
+
+
+def channel_mean(x: Tensor) -> Tensor:
+    """Return `(B, 1, H, W)` means."""
+    return as_pixels(x).mean(3).unsqueeze(1)
+
+
+def maximum(x: Tensor, axis: int) -> Tensor:
+    """Return the maxima along an axis. Finding where they are is slow, but then makes the gradient cheap."""
+    return x.max(axis).values if x.requires_grad else x.amax(axis)
 
 
 def quarter_of(channels: int) -> int:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lightning_uwdet.core.errors import check_range
-from lightning_uwdet.nn.blocks.parts import excitation, spatial_max, spatial_mean
+from lightning_uwdet.nn.blocks.parts import channel_mean, excitation, spatial_max, spatial_mean
 from lightning_uwdet.nn.layers import batch_norm
 
 
@@ -51,7 +51,7 @@ class ResidualAttentionBlock(nn.Module):
         channel_gate = (self.excitation(means) + self.excitation(spatial_max(features))).sigmoid()
         gated = features * channel_gate
         kernels = self.kernel(means * channel_gate)  # the means of `gated`, without another pass over it
-        return x + gated * _correlate(gated.mean(1, keepdim=True), kernels).sigmoid()
+        return x + gated * _correlate(channel_mean(gated), kernels).sigmoid()
 
 
 def _correlate(maps: Tensor, kernels: Tensor) -> Tensor:
