@@ -182,9 +182,9 @@ def take_greedily(overlaps: Overlaps, pairs: Array) -> Array:
     found_used, object_used = np.zeros(len(overlaps.scores), bool), np.zeros(len(overlaps.is_region), bool)
     while len(pairs):
         found, objects = overlaps.pair_found[pairs], overlaps.pair_object[pairs]
-        first_claim = np.full(len(object_used), len(found_used))
-        np.minimum.at(first_claim, objects, found)
-        certain = _starts_run(found) & ((first_claim[objects] == found) | overlaps.is_region[objects])
+        places, first_claim = np.arange(len(pairs)), np.full(len(object_used), len(pairs))
+        np.minimum.at(first_claim, objects, places)
+        certain = _starts_run(found) & ((first_claim[objects] == places) | overlaps.is_region[objects])
         taken.append(pairs[certain])
         found_used[found[certain]] = True
         object_used[objects[certain]] = ~overlaps.is_region[objects[certain]]

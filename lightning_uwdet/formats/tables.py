@@ -4,7 +4,9 @@ import csv
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from tabulate import tabulate
 
 Row = Sequence[Any]
 
@@ -18,6 +20,26 @@ _LATEX = str.maketrans(
     | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}"}  # `\\` reads a following [ or *
     | {"±": r"$\pm$", "²": "$^2$", "Ω": r"$\Omega$"}
 )
+
+
+class Table(NamedTuple):
+    """A finished table, in the order of `Page.table`'s arguments."""
+
+    header: Row
+    rows: Sequence[Row]
+    caption: str = ""
+
+    def save(self, stem: Path) -> None:
+        """Write the table as `.csv`, `.md` and `.tex`."""
+        stem.parent.mkdir(parents=True, exist_ok=True)
+        write_csv(stem.with_suffix(".csv"), self.header, self.rows)
+        stem.with_suffix(".md").write_text(markdown_table(self.header, self.rows), encoding="utf-8")
+        stem.with_suffix(".tex").write_text(latex_table(self.header, self.rows), encoding="utf-8")
+
+    def text(self) -> str:
+        """Return the table for a terminal."""
+        cells = [[format_cell(value) for value in row] for row in self.rows]
+        return tabulate(cells, self.header, disable_numparse=True)
 
 
 def write_csv(path: Path, header: Row, rows: Iterable[Row]) -> None:
@@ -41,6 +63,11 @@ def format_cell(value: Any) -> str:
     if isinstance(value, int | float):
         return f"{value:,}" if isinstance(value, int) else f"{value:z.3f}"
     return " ".join(str(value).split())
+
+
+def format_interval(interval: tuple[float, float] | None, digits: int = 3) -> str:
+    """Return an interval as `[low, high]`."""
+    return "-" if interval is None else f"[{interval[0]:z.{digits}f}, {interval[1]:z.{digits}f}]"
 
 
 def markdown_table(header: Row, rows: Iterable[Row]) -> str:
