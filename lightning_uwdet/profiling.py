@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from tabulate import SEPARATING_LINE, tabulate
 
-from lightning_uwdet.core.errors import UwdetError, check_range
-from lightning_uwdet.core.letterbox import STRIDE
+from lightning_uwdet.core.errors import check_range
+from lightning_uwdet.core.letterbox import check_input_size
 from lightning_uwdet.nn.cost import Cost, count_cost
 from lightning_uwdet.nn.model_files import read_model
 from lightning_uwdet.nn.network import Network
 from lightning_uwdet.nn.timing import measure_latency_ms, measure_peak_memory_mb
+from lightning_uwdet.nn.torch_backend import TorchBackend
 
 logger = logging.getLogger(__name__)
 
@@ -80,22 +81,18 @@ def profile(
     """
     check_range("batch_size", batch_size, 1, 1024)
     check_range("repeats", repeats, 1)
-    _check_device(device)
     if isinstance(model, Network):
         network, own_size = model, PAPERS_IMAGE_SIZE
     else:
         stored = read_model(model)
         network, own_size = stored.network(), stored.card.image_size
     image_size = own_size if image_size is None else image_size
-    check_range("image_size", image_size, STRIDE, 8192)
-    if image_size % STRIDE:
-        nearest = round(image_size / STRIDE) * STRIDE
-        raise UwdetError(f"image_size must be a multiple of {STRIDE}, such as {nearest}, not {image_size}.")
+    check_input_size("image_size", image_size)
+    fused = TorchBackend(network, device).network
 
     cost = count_cost(network, image_size)
     if cost.uncounted_operators:
         logger.warning("MACs and GFLOPs leave out %s, whose cost is unknown.", ", ".join(cost.uncounted_operators))
-    fused = network.fused().to(device)
     return Profile(
         **vars(cost),
         latency_ms=measure_latency_ms(fused, image_size, batch_size=batch_size, repeats=repeats),
@@ -104,10 +101,3 @@ def profile(
         device=device,
         threads=torch.get_num_threads(),
     )
-
-
-def _check_device(device: str) -> None:
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    available = ["cpu", *(["cuda"] if gpus else []), *gpus]
-    if device not in available:
-        raise UwdetError(f"cannot measure on {device!r}. This machine has: {', '.join(available)}.")

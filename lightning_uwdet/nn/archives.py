@@ -16,6 +16,7 @@ _CLASSES = re.compile(r"(ultralytics|torch\.nn\.modules)(\.\w+)*\.(v\d+)?[A-Z]\w
 # Its training notes hold values that a pickle builds by calling these. Nothing reads them.
 _IGNORED_VALUES = re.compile(
     r"numpy\.(dtype|ndarray|_?core\.multiarray\.(scalar|_reconstruct))|pathlib(\._local)?\.(Posix|Windows)Path"
+    r"|ultralytics(\.yolo)?\.utils\.IterableSimpleNamespace|argparse\.Namespace"
 )
 
 
@@ -40,10 +41,10 @@ def read_archive(path: str | Path) -> Any:
     _check_whole(path)
     try:
         names = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
-        with torch.serialization.safe_globals([(_stand_in_for(name, path), name) for name in names]):
-            # A file object, since torch chooses another reader for some suffixes.
-            with path.open("rb") as file:
-                return torch.load(file, map_location="cpu", weights_only=True)
+        stand_ins: list[Any] = [(_stand_in_for(name, path), name) for name in names]
+        # A file object, since torch chooses another reader for some suffixes.
+        with torch.serialization.safe_globals(stand_ins), path.open("rb") as file:
+            return torch.load(file, map_location="cpu", weights_only=True)
     except (UwdetError, OSError):
         raise
     except Exception as error:  # a malformed pickle can raise anything; torch's own text advises an unsafe load
@@ -75,5 +76,5 @@ def _stand_in_for(name: str, path: Path) -> type:
         return type(name.rpartition(".")[2], (StandIn,), {})
     raise UwdetError(
         f"{str(path)!r} is refused: it names {name!r}, which is not on the allow-list. Nothing in it was run. Only "
-        "this package's checkpoints and unmodified YOLO11, YOLO26 and YOLOv8n detectors from Ultralytics open."
+        "this package's checkpoints open, and unmodified, unfused YOLO11, YOLO26 and YOLOv8n detectors."
     )

@@ -18,9 +18,9 @@ _WARM_UP_PASSES = 3
 def measure_latency_ms(network: Network, image_size: int, *, batch_size: int = 1, repeats: int = 20) -> float:
     """Return the median time from a batch of square canvases to decoded boxes, on the device that holds the network.
 
-    The network should be fused. Its weights are laid out channels-last, in place, as they are for prediction.
+    The network is timed as it is given: `TorchBackend(network).network` is the form that predicts.
     """
-    canvases = _prepare(network, image_size, batch_size)
+    canvases = _example_canvases(network, image_size, batch_size)
     seconds = []
     for _ in range(_WARM_UP_PASSES + repeats):
         start = time.perf_counter()
@@ -31,7 +31,7 @@ def measure_latency_ms(network: Network, image_size: int, *, batch_size: int = 1
 
 def measure_peak_memory_mb(network: Network, image_size: int, *, batch_size: int = 1) -> float:
     """Return the most megabytes that the weights and the tensors of one such pass hold at once."""
-    canvases = _prepare(network, image_size, batch_size)
+    canvases = _example_canvases(network, image_size, batch_size)
     with _LiveTensors([canvases, *network.state_dict().values()]) as live:
         _infer(network, canvases)
     return live.peak_bytes / 1e6
@@ -57,8 +57,7 @@ class _LiveTensors(TorchDispatchMode):
         self.peak_bytes = max(self.peak_bytes, sum(self._bytes.values()))
 
 
-def _prepare(network: Network, image_size: int, batch_size: int) -> Tensor:
-    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+def _example_canvases(network: Network, image_size: int, batch_size: int) -> Tensor:
     shape = (batch_size, image_size, image_size, 3)
     canvases = torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     return canvases.to(next(network.parameters()).device)

@@ -1,5 +1,6 @@
 """Starting a network from the weights of another with different blocks or classes."""
 
+import itertools
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -29,10 +30,9 @@ def transfer_weights(stored: StoredModel, network: Network, card: ModelCard) -> 
         The names of the state tensors that were loaded whole.
     """
     if (stored.card.arch, stored.card.backbone) != (card.arch, card.backbone):
-        flags = f"--model.arch={stored.card.arch} --model.backbone={stored.card.backbone or 'null'}"
         raise UwdetError(
             f"the weights are for {_describe(stored.card)} and cannot start {_describe(card)}. "
-            f"Pass {flags if stored.card.backbone != card.backbone else flags.split()[0]}, or other weights."
+            "Change --model.arch or --model.backbone to agree with them, or pass other weights."
         )
     source, target = _layers(stored.weights), _layers(network.state_dict())
     fitting = {name for name, layer in target.items() if _shapes(layer) == _shapes(source.get(name, {}))}
@@ -45,22 +45,17 @@ def transfer_weights(stored: StoredModel, network: Network, card: ModelCard) -> 
             )
     fitting -= _orphaned_norms(source, fitting) | _orphaned_norms(target, fitting)
 
-    if stored.card.class_names != card.class_names:
-        outputs = _class_outputs(network)
-        rows = _matching_rows(stored.card.class_names, card.class_names)
-        copied = {name for name in outputs if _copy_rows(source.get(name, {}), target[name], rows)}
-        if copied:
-            logger.info(
-                "%d of %d classes keep their output weights, matched by name.", len(rows), len(card.class_names)
-            )
-        fitting -= outputs
-        by_rows = copied if len(rows) == len(card.class_names) else set()
-    else:
-        by_rows = set()
-    for name in fitting:
+    outputs = _class_outputs(network) if stored.card.class_names != card.class_names else set()
+    loaded = fitting - outputs
+    for name in loaded:
         for key, tensor in target[name].items():
             tensor.copy_(source[name][key])
-    return {key for name in fitting | by_rows for key in target[name]}
+    rows = _matching_rows(stored.card.class_names, card.class_names)
+    if by_rows := {name for name in outputs if _copy_rows(source.get(name, {}), target[name], rows)}:
+        logger.info("%d of %d classes keep their output weights, matched by name.", len(rows), len(card.class_names))
+    if len(rows) == len(card.class_names):
+        loaded |= by_rows
+    return {key for name in loaded for key in target[name]}
 
 
 def loading_table(network: Network, loaded: set[str]) -> str:
@@ -98,7 +93,7 @@ def _changed_prefixes(network: Network, before: ModelCard, after: ModelCard) -> 
     path_of = {module: f"{name}." for name, module in network.named_modules()}
     parts = {name: path_of[module] for name, module in network.parts().items()}
     prefixes = []
-    for slot in {slot for slot, _ in before.blocks.items() ^ after.blocks.items()}:
+    for slot, _ in before.blocks.items() ^ after.blocks.items():
         if slot == "upsample":
             prefixes += [path for path in path_of.values() if "upsample" in path]
         elif (stage := slot.removesuffix("_post").removesuffix("_unit")) in parts:
@@ -110,10 +105,9 @@ def _changed_prefixes(network: Network, before: ModelCard, after: ModelCard) -> 
 
 def _orphaned_norms(layers: Mapping[str, Layer], fitting: set[str]) -> set[str]:
     """Return the BatchNorms that follow a sibling that does not fit, and whose statistics therefore mean nothing."""
-    names = list(layers)
     return {
         name
-        for previous, name in zip(names, names[1:], strict=False)
+        for previous, name in itertools.pairwise(layers)
         if f"{name}.running_mean" in layers[name]
         and previous not in fitting
         and previous.rpartition(".")[0] == name.rpartition(".")[0]

@@ -89,9 +89,8 @@ def block_options(block_class: type[nn.Module]) -> dict[str, Any]:
 def _resolve(name: str | type[nn.Module], *, allow_import: bool) -> tuple[type[nn.Module], dict[str, Any]]:
     if not isinstance(name, str):
         return custom.accept_class(name), {}
-    # Before parsing, since the path of a class defined inside a function is not a dotted name.
-    if not allow_import and (chosen := custom.chosen_class(name)):
-        return chosen, {}
+    if "<locals>" in name:
+        return custom.find_local_class(name), {}
     path, options = parse_call(name)
     if built_in := BLOCKS.get(path) or _BLOCKS_BY_PATH.get(path):
         return built_in, options

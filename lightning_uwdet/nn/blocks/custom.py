@@ -22,9 +22,14 @@ def accept_class(candidate: Any, name: str | None = None) -> type[nn.Module]:
     return block_class
 
 
-def chosen_class(name: str) -> type[nn.Module] | None:
-    """Return the class that the user chose under this name, if any."""
-    return _chosen.get(name)
+def find_local_class(path: str) -> type[nn.Module]:
+    """Find a class that was defined inside a function, which only the process that used it can do."""
+    if path not in _chosen:
+        raise UwdetError(
+            f"the model uses {path}, a class defined inside a function. Pass it to build_block once before opening the "
+            "model. A class at the top level of a module opens anywhere, with --import."
+        )
+    return _chosen[path]
 
 
 def import_class(path: str) -> type[nn.Module]:

@@ -1,0 +1,2 @@
+# Stock YOLO11n.
+extends: protocol.yaml
