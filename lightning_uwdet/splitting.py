@@ -69,6 +69,7 @@ def split(
     """
     if keep_splits and (val_share, test_share) != (None, None):
         raise UwdetError("keep_splits keeps the dataset's own shares. Leave out val_share and test_share.")
+    check_range("seed", seed, 0)
     dataset = read_dataset(data, skip_faulty=skip_faulty)
     dataset.check_outside(output)
     pool = dataset.split(ALL)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from lightning_uwdet.core.arrays import Array
-from lightning_uwdet.formats.layout import name_key, split_named
+from lightning_uwdet.formats.layout import IMAGE_FOLDERS, name_key, split_named
 
 _EXPORT_MARK = re.compile(r"(?:[._](?:jpe?g|png|bmp|tiff?|webp))*(?:\.rf\.[0-9a-z]+)?$")
 _COPY_MARK = re.compile(
@@ -83,5 +83,5 @@ def _place_in_series(path: Path, name: str) -> tuple[str, int]:
 def _own_folder(path: Path) -> str:
     """Return the name of the image's folder, unless it only names a split, across which a clip may be spread."""
     outer, inner = ("", "", *path.parts[:-1])[-2:]
-    name = outer if inner.lower() in ("images", "img", "img1", "frames") else inner
+    name = outer if inner.lower() in IMAGE_FOLDERS else inner
     return "" if split_named(name) else name

@@ -12,7 +12,7 @@ import numpy as np
 from lightning_uwdet.core.arrays import Array
 from lightning_uwdet.formats.image_scan import THUMBNAIL_SIDE
 
-METHOD = "v2"
+METHOD = "v3"
 """Names the caches of results, so it changes whenever the method or a threshold does."""
 
 COPY_SIMILARITY = 0.88
@@ -21,7 +21,7 @@ COPY_SIMILARITY = 0.88
 _ORIENTATIONS = ("", "mirrored", "flipped", "turned", "turned and mirrored", "turned", "turned", "turned and mirrored")
 _FREQUENCIES = 16
 _NOISE_LEVEL = 4.0  # in grey levels: detail below it is not amplified
-_LEAST_DETAIL = 1.5
+_LEAST_FINE_DETAIL = 2.0  # a lamp in empty water gives about 1.5, and the plainest real photos tried give 5
 _BLOCK = 128
 _SIGNS = np.resize(np.array([1, -1], np.float32), _FREQUENCIES)
 
@@ -39,8 +39,8 @@ def signatures(thumbnails: Array) -> Array:
         result[start : start + _BLOCK] = cosines @ detail @ cosines.T
     # Lines across the whole picture are borders and black bars, and the slowest waves are the lighting.
     result[:, 0] = result[:, :, 0] = result[:, :3, :3] = 0
-    lengths = np.sqrt(np.einsum("nij,nij->n", result, result))
-    result /= np.where(lengths < _LEAST_DETAIL, np.inf, lengths)[:, None, None]
+    energy, coarse = (np.einsum("nij,nij->n", part, part) for part in (result, result[:, :7, :7]))
+    result /= np.where(energy - coarse < _LEAST_FINE_DETAIL**2, np.inf, np.sqrt(energy))[:, None, None]
     return result
 
 

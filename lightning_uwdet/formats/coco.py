@@ -52,7 +52,7 @@ def read_coco(root: Path, documents: Mapping[Path, Any], files: Sequence[Path], 
     categories = {path: _categories(document, path) for path, document in checked.items()}
     by_id = sorted((pair for names in categories.values() for pair in names.items()), key=lambda pair: pair[0])
     class_names = checked_names(list(dict.fromkeys(name for _, name in by_id)), next(iter(checked)))
-    index = ImageIndex(files)
+    index = ImageIndex(root, files)
     splits: defaultdict[str, list[Entry]] = defaultdict(list)
     category_ids = {}
     for path, document in checked.items():

@@ -1,7 +1,10 @@
 """Reading a dataset in whichever supported format it has."""
 
+import gc
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +30,19 @@ logger = logging.getLogger(__name__)
 _FORMS = "Give a YOLO data.yaml or folder, a COCO .json file or folder, or a folder of Pascal VOC .xml files."
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Labels are a great many small objects without cycles; searching them for garbage takes a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def read_dataset(path: str | Path, *, skip_faulty: bool = False) -> Dataset:
     """Read a dataset with the splits that its files name, and check every label and image.
 

@@ -53,13 +53,13 @@ class Findings:
     flaws: list[Finding] = field(default_factory=list)
     faults: list[Finding] = field(default_factory=list)
 
-    def flaw(self, kind: Flaw, path: Path, place: str = "") -> None:
+    def flaw(self, kind: Flaw, path: str | Path, place: str = "") -> None:
         """Record a flaw."""
-        self.flaws.append(Finding(path, place, kind))
+        self.flaws.append(Finding(Path(path), place, kind))
 
-    def fault(self, cause: str, path: Path, place: str = "") -> None:
+    def fault(self, cause: str, path: str | Path, place: str = "") -> None:
         """Record a fault."""
-        self.faults.append(Finding(path, place, cause))
+        self.faults.append(Finding(Path(path), place, cause))
 
     def flaw_counts(self) -> Counter[Flaw]:
         """Count the flaws of each kind."""

@@ -77,10 +77,11 @@ def _mend_boxes(
     """Clip the boxes in `rows`, mark the entries that have a faulty one, and return which rows to keep."""
     clipped = rows[:, :4].clip(0, limits)
     overhang = np.abs(rows[:, :4] - clipped)
-    backwards = (rows[:, 2:4] < rows[:, :2]).any(axis=1)
+    sides = rows[:, 2:4] - rows[:, :2]
+    backwards = (sides < 0).any(axis=1)
     far_outside = (overhang > _MAX_OVERHANG * limits).any(axis=1) & ~backwards
     # Fractions in a format of pixels would pass for specks in the corner.
-    fractions = (rows[:, :4] <= 1).all(axis=1) & (clipped[:, 2:] > clipped[:, :2]).all(axis=1) & (row_word != "line")
+    fractions = ((rows[:, :2] < 1) & (sides > 0) & (sides < 1)).all(axis=1) & (row_word != "line")
     sound = ~(backwards | far_outside | fractions)
     empty = sound & (clipped[:, 2:] - clipped[:, :2] < _ROUNDING_PIXELS).any(axis=1)
     repeated = sound & ~empty

@@ -1,10 +1,14 @@
 """Finding splits, class lists and images from the names that people give their files and folders."""
 
+import os
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from heapq import nlargest
 from itertools import takewhile
+from operator import itemgetter
 from pathlib import Path, PurePosixPath
 
 from lightning_uwdet.core.errors import UwdetError
@@ -27,6 +31,7 @@ SPLIT_OF_WORD = {
 _SPLIT_FOLDER = re.compile(
     rf"(?:images[-_ ]?|labels[-_ ]?)?({'|'.join(SPLIT_OF_WORD)})[-_ ]?(?:\d*|set|data|images|labels)", re.IGNORECASE
 )
+IMAGE_FOLDERS = ("images", "image", "imgs", "img", "img1", "frames", "jpegimages")
 CLASS_LISTS = ("classes.txt", "classes.names", "obj.names", "labels.txt", "_darknet.labels")
 
 
@@ -42,6 +47,7 @@ def split_named(name: str) -> str | None:
 
 def split_of_folder(folder: Path, root: Path) -> str:
     """Return the split of the images in `folder`, by the innermost name that tells, from `root` down; else `all`."""
+    root = root.parent if root.name.lower() in IMAGE_FOLDERS else root
     names = (root.name, *folder.relative_to(root).parts) if folder.is_relative_to(root) else ()
     return next(filter(None, map(split_named, reversed(names))), ALL)
 
@@ -73,39 +79,55 @@ def read_class_list(folders: Iterable[Path]) -> tuple[tuple[str, ...], Path] | N
 
 
 class ImageIndex:
-    """Finds the image that a label file means, although its path was written for another folder or machine."""
+    """Finds the image that a label file means, although its path was written for another folder or machine.
 
-    def __init__(self, files: Sequence[Path]) -> None:
-        self._by_stem: defaultdict[str, list[Path]] = defaultdict(list)
+    Args:
+        root: The dataset's folder.
+        files: What is in and below it.
+    """
+
+    def __init__(self, root: Path, files: Sequence[Path]) -> None:
+        self._by_stem: defaultdict[str, list[tuple[str, Path]]] = defaultdict(list)
         for file in filter(is_image, files):
-            self._by_stem[stem_key(file.name)].append(file)
+            folder, _, name = str(file).rpartition(os.sep)
+            self._by_stem[stem_key(name)].append((folder, file))
+        folders = {folder for images in self._by_stem.values() for folder, _ in images}
+        self._split_of = {folder: split_of_folder(Path(folder), root) for folder in folders}
+        self._splits = set(self._split_of.values()) - {ALL}
+        self._fit = lru_cache(2**16)(self._folder_fit)
 
     def find(self, written: str, near: Path, split: str = ALL) -> Path | None:
-        """Return the image of that name, whose suffix may differ or be left out.
+        """Return the image of that name, whose suffix may differ or be left out, for a label file in `near`."""
+        written_folder, _, name = written.strip().replace("\\", "/").rpartition("/")
+        name = name_key(name)
+        stem = stem_key(name) if name[name.rfind(".") :] in IMAGE_SUFFIXES else name
+        fits = [
+            ((*fit, name_key(image.name) == name), image)
+            for folder, image in self._by_stem.get(stem, [])
+            if (fit := self._fit(folder, written_folder, str(near), split))
+        ]
+        best = nlargest(2, fits, key=itemgetter(0))
+        if len(best) == 2 and best[0][0] == best[1][0]:
+            raise LabelError(f"{written!r} could be {best[0][1]} or {best[1][1]}. Write the path with its folder.")
+        return best[0][1] if best else None
 
-        Among namesakes, the one wins that agrees longest with the end of `written`, then lies in a folder named for
-        `split`, then lies closest to the folder `near`.
-        """
-        wanted = portable(written)
-        stem = name_key(wanted.stem if wanted.suffix.lower() in IMAGE_SUFFIXES else wanted.name)
-        candidates = self._by_stem.get(stem, [])
-        if len(candidates) < 2:
-            return candidates[0] if candidates else None
-
-        def fit(image: Path) -> tuple[int, bool, bool, int, int]:
-            shared = _shared_start(image.parts, near.parts)
-            return (
-                _shared_start(image.parent.parts[::-1], wanted.parent.parts[::-1]),
-                name_key(image.name) == name_key(wanted.name),
-                split in map(split_named, image.parts[shared:-1]),
-                shared,
-                _shared_start(image.parent.parts[::-1], near.parts[::-1]) + (image.parent == near),
-            )
-
-        best, second, *_ = sorted(candidates, key=fit, reverse=True)
-        if fit(best) == fit(second):
-            raise LabelError(f"{written!r} could be {best} or {second}. Write the path with its folder.")
-        return best
+    def _folder_fit(self, folder: str, written: str, near: str, split: str) -> tuple[int, ...] | None:
+        """Rank a folder as the home of an image. None means that a namesake in it is some other image."""
+        parts, near_parts, written_parts = (Path(name_key(path)).parts for path in (folder, near, written))
+        agreement = _shared_start(parts[::-1], written_parts[::-1])
+        named_in_full = bool(written_parts) and agreement == len(written_parts)
+        if split in self._splits and self._split_of[folder] not in (split, ALL) and not named_in_full:
+            return None
+        expected = os.path.normpath(Path(near, written))
+        if expected in self._split_of and not Path(folder).is_relative_to(expected) and not named_in_full:
+            return None
+        return (
+            agreement,
+            self._split_of[folder] == split,
+            _shared_start(parts, near_parts),
+            _shared_start(parts[::-1], near_parts[::-1]),
+            parts[-1] in IMAGE_FOLDERS,  # and not, say, a folder of masks
+        )
 
 
 def _shared_start(first: Sequence[str], second: Sequence[str]) -> int:

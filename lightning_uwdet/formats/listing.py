@@ -1,6 +1,8 @@
 """What a format's reader hands over before any image is opened, and the steps that the readers share."""
 
+import io
 import math
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -31,7 +33,7 @@ class Entry:
     """
 
     image: Path
-    source: Path | None = None
+    source: str | Path | None = None
     rows: list[Row] = field(default_factory=list)
     stated_size: tuple[int, int] | None = None
     image_id: int | None = None
@@ -55,22 +57,21 @@ class Listing:
     category_ids: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
 
-def read_bounded(path: Path, limit: int = MAX_LABEL_BYTES) -> bytes:
+def read_bounded(path: str | Path, limit: int = MAX_LABEL_BYTES) -> bytes:
     """Return a label file's bytes, refusing a file larger than `limit` without reading it."""
     try:
-        with path.open("rb", buffering=0) as file:
-            if file.seek(0, 2) > limit:
+        with io.FileIO(path) as file:
+            if os.fstat(file.fileno()).st_size > limit:
                 raise LabelError(f"the file is larger than the limit of {limit // 2**20} MB.")
-            file.seek(0)
-            return file.read()
+            return file.readall()
     except OSError as error:
         raise LabelError(f"the file cannot be opened: {error.strerror}.") from error
 
 
-def read_lines(path: Path) -> list[str]:
+def read_lines(path: str | Path) -> list[str]:
     """Return the lines of a label file."""
     try:
-        return read_bounded(path).decode("utf-8-sig").splitlines()
+        return read_bounded(path).decode().removeprefix("\ufeff").splitlines()
     except UnicodeDecodeError as error:
         raise LabelError("the file is not UTF-8 text; save it as UTF-8.") from error
 

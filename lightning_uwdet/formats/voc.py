@@ -56,7 +56,7 @@ def read_voc(root: Path, files: Sequence[Path], findings: Findings) -> Listing:
     sources = [file for file in files if file.suffix.lower() == ".xml"]
     listed = read_class_list([root, sources[0].parent])
     classes = _Classes(listed[1], {name: index for index, name in enumerate(listed[0])}) if listed else _Classes()
-    index = ImageIndex(files)
+    index = ImageIndex(root, files)
     entries = [entry for source in sources if (entry := _read_file(source, root, index, classes, findings))]
     class_names = tuple(classes.ids if listed else sorted(classes.ids, key=lambda name: (name.casefold(), name)))
     new_ids = [class_names.index(name) for name in classes.ids]

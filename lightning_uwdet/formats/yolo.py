@@ -16,6 +16,7 @@ from lightning_uwdet.formats.findings import Findings, Flaw
 from lightning_uwdet.formats.layout import (
     ALL,
     CLASS_LISTS,
+    IMAGE_FOLDERS,
     ImageIndex,
     portable,
     read_class_list,
@@ -29,7 +30,6 @@ from lightning_uwdet.formats.yolo_labels import format_labels, read_labels
 
 logger = logging.getLogger(__name__)
 
-_IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages")
 _LABEL_FOLDERS = ("labels", "Labels", "label", "annotations")
 
 
@@ -73,34 +73,32 @@ class _LabelFolders:
     """Finds, once for each folder of images, the folder that holds their labels."""
 
     def __init__(self) -> None:
-        self._found: dict[str, tuple[Path, dict[str, str], set[str]]] = {}
+        self._labels_in = cache(lambda place: _names_by_stem(place, {".txt"}))
+        self._place_for: dict[str, str] = {}
+        self._image_stems: defaultdict[str, set[str]] = defaultdict(set)
 
-    def label_of(self, image: Path) -> Path | None:
-        """Return an image's label file, if it has one."""
+    def label_of(self, image: Path) -> str | None:
+        """Return an image's label file, if it has one, as a string: making a Path costs as much as reading it."""
         folder, _, name = str(image).rpartition(os.sep)
-        if folder not in self._found:
+        if folder not in self._place_for:
             stems = set(_names_by_stem(image.parent, IMAGE_SUFFIXES))
-            options = [(place, _names_by_stem(place, {".txt"}), stems) for place in _label_places(image.parent)]
-            self._found[folder] = max(options, key=lambda option: len(option[1].keys() & stems))
-        place, labels, _ = self._found[folder]
-        label = labels.get(stem_key(name))
-        return place / label if label else None
+            places = dict.fromkeys(map(str, _label_places(image.parent)))
+            self._place_for[folder] = max(places, key=lambda place: len(self._labels_in(place).keys() & stems))
+            self._image_stems[self._place_for[folder]] |= stems
+        label = self._labels_in(self._place_for[folder]).get(stem_key(name))
+        return label and self._place_for[folder] + os.sep + label
 
     def in_use(self) -> list[Path]:
         """Return the label folders found so far."""
-        return [place for place, _, _ in self._found.values()]
+        return list(map(Path, self._image_stems))
 
     def orphans(self) -> list[Path]:
         """Return the label files in those folders that no image is named like."""
-        labels = {place: names for place, names, _ in self._found.values()}
-        stems: defaultdict[Path, set[str]] = defaultdict(set)
-        for place, _, image_stems in self._found.values():
-            stems[place] |= image_stems
         return [
-            place / names[stem]
-            for place, names in labels.items()
-            for stem in sorted(names.keys() - stems[place])
-            if names[stem] not in CLASS_LISTS and not stem.startswith(("readme", "license")) and not split_named(stem)
+            Path(place, name)
+            for place, stems in self._image_stems.items()
+            for stem, name in sorted(item for item in self._labels_in(place).items() if item[0] not in stems)
+            if name not in CLASS_LISTS and not stem.startswith(("readme", "license")) and not split_named(stem)
         ]
 
 
@@ -109,12 +107,12 @@ def _label_places(images: Path) -> Iterator[Path]:
     for name in _LABEL_FOLDERS:
         # Innermost first: a folder further up may be called `images` for reasons of its own.
         for index in reversed(range(1, len(images.parts))):
-            if images.parts[index].lower() in _IMAGE_FOLDERS:
+            if images.parts[index].lower() in IMAGE_FOLDERS:
                 yield Path(*images.parts[:index], name, *images.parts[index + 1 :])
         yield from (images / name, images.parent / name / images.name, images.parent / name)
 
 
-def _names_by_stem(folder: Path, suffixes: frozenset[str] | set[str]) -> dict[str, str]:
+def _names_by_stem(folder: str | Path, suffixes: frozenset[str] | set[str]) -> dict[str, str]:
     names = os.listdir(folder) if os.path.isdir(folder) else []  # noqa: PTH112, PTH208 (faster, and never raises)
     return {stem_key(name): name for name in names if name[0] != "." and name[name.rfind(".") :].lower() in suffixes}
 
@@ -127,7 +125,7 @@ def _list_files_in(root: Path) -> dict[str, list[Path]]:
 
 
 def _images_of(sources: Sequence[Path], root: Path, split: str, findings: Findings) -> list[Path]:
-    index = cache(lambda: ImageIndex(list_files(root)))
+    index = cache(lambda: ImageIndex(root, list_files(root)))
     images = []
     for source in sources:
         if source.is_dir():
@@ -155,7 +153,7 @@ def _discover_images(root: Path, label_folders: _LabelFolders) -> dict[str, list
     for folder, images in by_folder.items():
         split = split_of_folder(folder, root)
         # Any other folder without a single label holds something else, such as figures or a run's pictures.
-        meant_as_data = split != ALL or any(name.lower() in _IMAGE_FOLDERS for name in folder.relative_to(root).parts)
+        meant_as_data = split != ALL or any(name.lower() in IMAGE_FOLDERS for name in folder.relative_to(root).parts)
         if meant_as_data or any(map(label_folders.label_of, images)):
             splits[split] += images
     return splits
@@ -164,7 +162,7 @@ def _discover_images(root: Path, label_folders: _LabelFolders) -> dict[str, list
 def _nearby_names(root: Path, label_folders: list[Path]) -> tuple[str, ...] | None:
     # Given one split's folder, the names lie above it.
     above = [root]
-    while len(above) < 3 and (split_named(above[-1].name) or above[-1].name.lower() in _IMAGE_FOLDERS):
+    while len(above) < 3 and (split_named(above[-1].name) or above[-1].name.lower() in IMAGE_FOLDERS):
         above.append(above[-1].parent)
     if listed := read_class_list([root, *label_folders, *(folder.parent for folder in label_folders), *above]):
         return listed[0]

@@ -9,7 +9,7 @@ from lightning_uwdet.formats.listing import MAX_CLASSES, Entry, LabelError, Row,
 _LARGEST_FRACTION = 1.5
 
 
-def read_labels(image: Path, source: Path, class_count: int | None, findings: Findings, *, keypoints: bool) -> Entry:
+def read_labels(image: Path, source: str, class_count: int | None, findings: Findings, *, keypoints: bool) -> Entry:
     """Read the label file `source`, recording every fault in it. `class_count` is None if no file names the classes."""
     entry = Entry(image, source)
     faults_before = len(findings.faults)
