@@ -18,6 +18,13 @@ from lightning_uwdet.core.trust import trust_module
 
 Result = TypeVar("Result")
 
+# How jsonargparse words an unknown key: on the command line, in a section of a file, and at its top.
+_UNKNOWN_KEY = (
+    r"[Uu]nrecognized (?:arguments|option): .*?--([^\s=]+)",
+    r"^Group '(.+?)' does not accept option '(.+?)'",
+    r"^Option '(.+?)' is not accepted",
+)
+
 
 @dataclass(frozen=True)
 class Invocation:
@@ -45,7 +52,7 @@ class Invocation:
 
     def call(self, function: Callable[..., Result]) -> Result:
         """Call `function` with the flags that its signature and docstring define."""
-        parser = ArgumentParser(prog=f"uwdet {self.verb}", exit_on_error=False)
+        parser = ArgumentParser(prog=f"uwdet {self.verb}", exit_on_error=False, allow_abbrev=False)
         parser.add_argument("--config", action="config", help="A YAML file of flags. Later files and flags win.")
         keys = parser.add_function_arguments(function)
         arguments = self.prepare(parser)
@@ -58,6 +65,9 @@ class Invocation:
         parser.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
         parser.add_argument("--import", metavar="MODULE", help="Import a module that defines blocks. Repeatable.")
         parser.add_argument("--extends", type=Any, help=SUPPRESS)  # a key of config files, resolved below
+        for action in parser._actions:
+            if getattr(action, "_typehint", None) is bool:  # so that `--draw` means `--draw true`
+                action.nargs, action.const = "?", True
         # `python -m` searches the working folder, and the `uwdet` script must behave alike.
         if str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))
@@ -98,8 +108,12 @@ def explained_errors(parser: ArgumentParser) -> Iterator[None]:
 
 
 def _explain(message: str, parser: ArgumentParser) -> str:
-    unknown = re.search(r"[Uu]nrecognized (?:arguments|option): -*([^\s=]+)", message)
+    unknown = next(filter(None, (re.search(pattern, message) for pattern in _UNKNOWN_KEY)), None)
     if unknown is None:
         return message
-    keys = [action.dest for action in parser._actions]
-    return f"no setting named {unknown[1]!r}.{closest_match(unknown[1], keys)} --help lists them all."
+    key, keys = ".".join(unknown.groups()), [action.dest for action in parser._actions]
+    # A key that is right but for its section, as in --batch_size, is nearer than any lookalike.
+    hint = closest_match(
+        key, [known for known in keys if known.endswith(f".{key.rpartition('.')[2]}")] or keys, cutoff=0
+    )
+    return f"no setting named {key!r}.{hint} --help lists them all."

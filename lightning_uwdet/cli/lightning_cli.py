@@ -39,7 +39,7 @@ class DetectionCLI(LightningCLI):
                 "log_every_n_steps": 10,
             },
             seed_everything_default=0,
-            parser_kwargs={"prog": f"uwdet {invocation.verb}", "exit_on_error": False},
+            parser_kwargs={"prog": f"uwdet {invocation.verb}", "exit_on_error": False, "allow_abbrev": False},
             run=False,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
@@ -123,7 +123,10 @@ class DetectionCLI(LightningCLI):
             settings[key] = given + [ours for ours in extra if not any(_same_kind(ours, own) for own in given)]
         if settings["precision"] is None and self.on_cuda and self.invocation.verb == "fit":
             settings["precision"] = "bf16-mixed" if torch.cuda.is_bf16_supported(False) else "16-mixed"
-        return Trainer(**settings | overrides)
+        try:
+            return Trainer(**settings | overrides)
+        except ValueError as error:
+            raise UwdetError(f"trainer: {error}") from error
 
 
 def _same_kind(ours: Any, own: Any) -> bool:

@@ -4,7 +4,6 @@ import json
 import logging
 import sys
 import warnings
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -57,13 +56,6 @@ def run(invocation: Invocation) -> None:
             raise UwdetError(f"trainer: {error}") from error
 
 
-def configured_module(arguments: Sequence[str], classes: int) -> DetectionModule:
-    """Build the module that `fit` would with these flags, without data or downloads."""
-    check_range("classes", classes, 1)
-    cli = DetectionCLI(Invocation("fit", list(arguments), sys.stdout))
-    return cli.build_module([str(index) for index in range(classes)])
-
-
 def _fit(invocation: Invocation) -> None:
     cli = DetectionCLI(_with_settings_of_run(invocation))
     config = cli.config
@@ -94,10 +86,6 @@ def _fit(invocation: Invocation) -> None:
         if recorder.folder and (recorder.folder / "last.ckpt").exists() and trainer.is_global_zero:
             print(f"\nStopped. To resume: uwdet fit --ckpt_path {recorder.folder / 'last.ckpt'}", file=sys.stderr)
         raise SystemExit(SIGTERM_STATUS if isinstance(stop, SIGTERMException) else stop.code) from None
-    if recorder.folder is None:
-        raise UwdetError(
-            "there is nothing to train: the run has reached its limit. Raise --trainer.max_epochs or max_time."
-        )
     best = recorder.folder / "best.ckpt"
     if not recorder.latest_is_best:
         trainer.validate(module, datamodule=data, ckpt_path=best, verbose=False)

@@ -9,14 +9,14 @@ class UwdetError(Exception):
     """A mistake that the user can mend. The command line prints its message without a traceback."""
 
 
-def closest_match(given: str, choices: Iterable[str]) -> str:
+def closest_match(given: str, choices: Iterable[str], cutoff: float = 0.5) -> str:
     """Return a sentence that names the nearest choice, led by a space, or nothing if none is near.
 
     >>> closest_match("cbma", ["rfa", "cbam"])
     " Closest match: 'cbam'."
     """
     by_folded = {choice.casefold(): choice for choice in choices}
-    nearest = get_close_matches(given.casefold(), by_folded, n=1, cutoff=0.5)
+    nearest = get_close_matches(given.casefold(), by_folded, n=1, cutoff=cutoff)
     return f" Closest match: {by_folded[nearest[0]]!r}." if nearest else ""
 
 

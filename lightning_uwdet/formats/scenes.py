@@ -7,13 +7,14 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import yaml
 
 from lightning_uwdet.core.arrays import Array, Image
 from lightning_uwdet.core.boxes import intersection_areas
 from lightning_uwdet.core.detections import Detections
 from lightning_uwdet.core.images import write_image
 from lightning_uwdet.core.outputs import cache_folder
+from lightning_uwdet.core.split import LabelledImage, Split
+from lightning_uwdet.formats.yolo import write_yolo
 
 GENERATED = "generated"
 """The dataset path that stands for the built-in scenes."""
@@ -45,18 +46,16 @@ def generated_dataset() -> Path:
 def write_scenes(folder: Path, counts: Mapping[str, int], *, size: tuple[int, int] = (256, 192), seed: int = 0) -> Path:
     """Write a YOLO-format dataset with `counts[split]` images of `(width, height)`, and return its `data.yaml`."""
     random = np.random.default_rng(seed)
-    for split, count in counts.items():
-        for kind in ("images", "labels"):
-            (folder / split / kind).mkdir(parents=True)
-        for index in range(count):
-            image, labels = draw_scene(random, *size)
-            write_image(folder / split / "images" / f"{split}{index}.jpg", image)
-            corners = labels.xyxy.reshape(-1, 2, 2) / size
-            rows = np.column_stack([labels.class_ids, corners.mean(axis=1), corners[:, 1] - corners[:, 0]])
-            np.savetxt(folder / split / "labels" / f"{split}{index}.txt", rows, fmt=["%d"] + ["%.6f"] * 4)
-    description = {split: f"{split}/images" for split in counts} | {"names": list(CLASS_NAMES)}
-    (folder / "data.yaml").write_text(yaml.safe_dump(description))
-    return folder / "data.yaml"
+
+    def write_scene(split: str, index: int) -> LabelledImage:
+        path = folder / split / "images" / f"{split}{index}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        image, labels = draw_scene(random, *size)
+        write_image(path, image)
+        return LabelledImage(path, *size, labels, index)
+
+    images = {split: tuple(write_scene(split, index) for index in range(count)) for split, count in counts.items()}
+    return write_yolo(folder, {split: Split(scenes, CLASS_NAMES, (0, 1, 2)) for split, scenes in images.items()})
 
 
 def draw_scene(random: np.random.Generator, width: int, height: int) -> tuple[Image, Detections]:

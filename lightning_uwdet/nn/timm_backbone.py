@@ -90,13 +90,11 @@ class StagedBackbone(Fusable):
 
     def fuse(self) -> None:
         """Fold the BatchNorms of MobileNets and EfficientNets, which declare each right after its convolution."""
-        from timm.layers import BatchNormAct2d
-
         for parent in list(self.modules()) if self._is_mobile else []:
             for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
-                if isinstance(conv, nn.Conv2d) and isinstance(norm, BatchNormAct2d):
+                if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
                     setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm))
-                    setattr(parent, norm_name, norm.act)
+                    setattr(parent, norm_name, getattr(norm, "act", nn.Identity()))
 
 
 class TappedBackbone(nn.Module):

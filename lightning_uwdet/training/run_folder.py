@@ -1,7 +1,6 @@
 """The callbacks behind `fit`: the run's folder, its checkpoints and history, and when to validate."""
 
 import logging
-import shutil
 import time
 from pathlib import Path
 from typing import Any
@@ -65,13 +64,12 @@ class RunRecorder(Checkpoint):
         self._validation: dict[str, float] = {}
         self._has_drawn_batch = False
 
-    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
         folder = numbered_folder(trainer.default_root_dir, "fit") if trainer.is_global_zero else None
         self.folder = trainer.strategy.broadcast(folder)
         sizes = {name: weight.numel() for name, weight in pl_module.network.named_parameters()}
-        self.pretrained_share = sum(sizes.get(name, 0) for name in pl_module.network.pretrained_names) / sum(
-            sizes.values()
-        )
+        pretrained = sum(sizes.get(name, 0) for name in pl_module.network.pretrained_names)
+        self.pretrained_share = pretrained / sum(sizes.values())
         self._started = time.monotonic() - (self.history[-1]["elapsed_s"] if self.history else 0)
         earlier_best = Path(trainer.ckpt_path).with_name("best.ckpt") if trainer.ckpt_path else None
         if earlier_best is None or not earlier_best.exists():
@@ -82,7 +80,10 @@ class RunRecorder(Checkpoint):
         (self.folder / "config.yaml").write_text(self.config, encoding="utf-8")
         save_split(trainer.datamodule.dataset, self.folder)
         if earlier_best and self._best_map >= 0:
-            shutil.copyfile(earlier_best, self.folder / "best.ckpt")
+            _copy(earlier_best, self.folder / "best.ckpt")
+        if trainer.ckpt_path:
+            _copy(Path(trainer.ckpt_path), self.folder / "last.ckpt")
+            self._write_history()
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Batch, batch_idx: int) -> None:
         if trainer.is_global_zero and not self._has_drawn_batch:
@@ -108,9 +109,9 @@ class RunRecorder(Checkpoint):
         self._validation = {}
         trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
         if trainer.is_global_zero:
-            write_csv(self.folder / "metrics.csv", COLUMNS, (map(row.get, COLUMNS) for row in self.history))  # type: ignore[misc]
+            self._write_history()
 
-    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
         if self._best_map < 0:  # nothing was validated, so the last weights are the best known
             trainer.save_checkpoint(self.folder / "best.ckpt", weights_only=True)
         if trainer.is_global_zero:
@@ -126,6 +127,14 @@ class RunRecorder(Checkpoint):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.history, self._best_map = state_dict["history"], state_dict["best_map"]
+
+    def _write_history(self) -> None:
+        write_csv(self.folder / "metrics.csv", COLUMNS, ([row.get(name) for name in COLUMNS] for row in self.history))
+
+
+def _copy(source: Path, target: Path) -> None:
+    with replace_atomically(target) as file:
+        file.write(source.read_bytes())
 
 
 def _logged(trainer: Trainer, columns: tuple[str, ...]) -> dict[str, float]:

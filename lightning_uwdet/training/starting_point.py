@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_uwdet.core.card import ModelCard
+from lightning_uwdet.core.errors import UwdetError
 from lightning_uwdet.nn.architectures import ARCHITECTURES, build_network
 from lightning_uwdet.nn.model_files import read_model
 from lightning_uwdet.nn.network import Network
@@ -48,6 +49,9 @@ def load_starting_weights(
         network.load_state_dict(state, strict=False)
         loaded = set(state)
     else:
+        logger.info(
+            "Starting from random weights. --model.weights FILE starts from a trained model, which learns faster."
+        )
         return None
     network.pretrained_names = frozenset(loaded)
     if len(loaded) < len(network.state_dict()):

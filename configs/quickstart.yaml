@@ -1,0 +1,11 @@
+# A first run that needs no download: YOLO11n with C2ICARE, from random weights, on generated scenes.
+model:
+  arch: yolo11n
+  blocks:
+    context: c2icare
+data:
+  path: generated
+  image_size: 160
+trainer:
+  max_epochs: 12
+validations: 4
