@@ -118,13 +118,26 @@ def _read_folder(root: Path, findings: Findings) -> Listing:
     stems = {stem_key(file.name) for file in files if is_image(file)}
     label_suffixes = {file.suffix.lower() for file in files if stem_key(file.name) in stems}
     json_files = [file for file in files if file.suffix.lower() == ".json" and stem_key(file.name) not in stems]
-    # COCO's own release keeps captions and keypoints for the same images beside the boxes.
-    json_files = [file for file in json_files if file.name.startswith("instances_")] or json_files
-    if documents := {file: document for file in json_files if is_coco(document := load_json(file))}:
+    if documents := _coco_documents(json_files, other_labels=bool(label_suffixes & {".txt", ".xml"})):
         return read_coco(root, documents, files, findings)
     if ".xml" in label_suffixes or (".txt" not in label_suffixes and any(f.suffix.lower() == ".xml" for f in files)):
         return read_voc(root, files, findings)
     return read_yolo(root, None, findings)
+
+
+def _coco_documents(files: list[Path], *, other_labels: bool) -> dict[Path, Any]:
+    """Return the COCO datasets among JSON files. A broken file matters unless labels in another format can be read."""
+    documents, errors = {}, []
+    # COCO's own release keeps captions and keypoints for the same images beside the boxes.
+    for file in [file for file in files if file.name.startswith("instances_")] or files:
+        try:
+            if is_coco(document := load_json(file)):
+                documents[file] = document
+        except UwdetError as error:
+            errors.append(str(error))
+    if errors and (documents or not other_labels):
+        raise UwdetError("\n".join(errors))
+    return documents
 
 
 def _usable_entries(split: str, entries: list[Entry], path: Path, findings: Findings) -> list[Entry]:

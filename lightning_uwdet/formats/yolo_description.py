@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,7 +49,7 @@ def find_description(folder: Path) -> Path | None:
     """Return the folder's `data.yaml`, or else the one YAML file in it that names classes."""
     files = [file for file in sorted(folder.glob("[!.]*")) if file.suffix.lower() in (".yaml", ".yml")]
     found = [file for file in files if file.stem.lower() == "data"] or [
-        file for file in files if file.stem.lower() == "dataset" or b"names:" in read_bounded(file)
+        file for file in files if file.stem.lower() == "dataset" or re.search(rb"\bnames *:", read_bounded(file))
     ]
     if len(found) > 1:
         raise UwdetError(f"{folder} holds {' and '.join(file.name for file in found)}. Name the one to use.")

@@ -126,6 +126,12 @@ def test_other_json_is_explained(tmp_path, text, message):
         read_dataset(write(tmp_path / "a.json", text))
 
 
+def test_a_broken_file_never_loses_its_split_silently(tmp_path):
+    write(coco(tmp_path) / "val/_annotations.json", '{"images": [')
+    with pytest.raises(UwdetError, match=r"_annotations\.json cannot be read as JSON"):
+        read_dataset(tmp_path)
+
+
 @pytest.fixture(scope="module")
 def one_file(tmp_path_factory):
     path = coco(tmp_path_factory.mktemp("coco"), images="{stem}.jpg", file="boxes.json") / "boxes.json"

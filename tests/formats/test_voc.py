@@ -33,6 +33,8 @@ CRAB = ("crab", 20, 10, 60, 30)
 )
 def test_layouts(tmp_path, layout):
     write(tmp_path / "metadata.xml", "<survey/>")
+    write(tmp_path / "settings.json", "// not quite JSON")
+    write(tmp_path / "config.yaml", "class_names: [eel]")
     dataset = read_dataset(voc(tmp_path, **layout))
     assert (boxes_of(dataset), dataset.class_names, dataset.findings.flaws) == (BOXES, NAMES, [])
 
