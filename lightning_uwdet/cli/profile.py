@@ -61,7 +61,9 @@ def _separate(arguments: list[str], own_keys: set[str]) -> tuple[list[str], list
             continue
         value = value if has_value else next(words, "")
         settings = read_config(value) if is_config else {}
-        is_own = bool(settings) and settings.keys() <= own_keys and not isinstance(settings.get("model"), dict)
+        is_own = any(
+            not isinstance(settings[key], dict) for key in own_keys & settings.keys()
+        )  # fit's `model` is a dict
         (own if is_own else for_fit).append(f"{flag}={value}")
     if for_fit and "--print_config" in own:
         own.remove("--print_config")

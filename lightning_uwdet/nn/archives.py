@@ -4,6 +4,7 @@ import pickle
 import re
 import zipfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ _IGNORED_VALUES = re.compile(
     r"numpy\.(dtype|ndarray|_?core\.multiarray\.(scalar|_reconstruct))|pathlib(\._local)?\.(Posix|Windows)Path"
     r"|ultralytics(\.yolo)?\.utils\.IterableSimpleNamespace|argparse\.Namespace"
 )
+# Where dill was installed, older releases saved with it. It looks up the type of each module's empty sets by name.
+_DILL_TYPE_LOOKUP = "dill._dill._load_type"
 
 
 class StandIn:
@@ -41,7 +44,7 @@ def read_archive(path: str | Path) -> Any:
     _check_whole(path)
     try:
         names = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
-        stand_ins: list[Any] = [(_stand_in_for(name, path), name) for name in names]
+        stand_ins: list[Any] = [_IgnoredValue, *((_stand_in_for(name, path), name) for name in names)]
         # A file object, since torch chooses another reader for some suffixes.
         with torch.serialization.safe_globals(stand_ins), path.open("rb") as file:
             return torch.load(file, map_location="cpu", weights_only=True)
@@ -69,7 +72,9 @@ def _check_whole(path: Path) -> None:
         )
 
 
-def _stand_in_for(name: str, path: Path) -> type:
+def _stand_in_for(name: str, path: Path) -> Callable[..., Any]:
+    if name == _DILL_TYPE_LOOKUP:
+        return lambda _type_name: _IgnoredValue
     if _IGNORED_VALUES.fullmatch(name):
         return _IgnoredValue
     if _CLASSES.fullmatch(name):

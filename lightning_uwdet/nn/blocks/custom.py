@@ -37,10 +37,9 @@ def import_class(path: str) -> type[nn.Module]:
     owner_path, _, class_name = path.rpartition(".")
     try:
         owner = pkgutil.resolve_name(owner_path)
-    except (ImportError, AttributeError) as error:
-        raise UwdetError(
-            f"cannot import {owner_path!r}: {error}. Is it installed, or in the working folder?"
-        ) from error
+    except Exception as error:  # a user's module may raise anything
+        hint = " Is it installed, or in the working folder?" if isinstance(error, ModuleNotFoundError) else ""
+        raise UwdetError(f"cannot import {owner_path!r}: {type(error).__name__}: {error}.{hint}") from error
     if not hasattr(owner, class_name):
         raise UwdetError(f"{owner_path} has no class named {class_name!r}.{closest_match(class_name, dir(owner))}")
     return accept_class(getattr(owner, class_name), path)

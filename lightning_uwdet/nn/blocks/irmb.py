@@ -41,9 +41,7 @@ class InvertedResidualMobileBlock(nn.Module):
 
         def as_grids(part: Tensor) -> Tensor:
             # The projections have no bias, so padding their outputs equals padding their input.
-            pixels = functional.pad(
-                as_pixels(part), (0, 0, 0, window * across - width, 0, window * down - height)
-            )
+            pixels = functional.pad(as_pixels(part), (0, 0, 0, window * across - width, 0, window * down - height))
             grids = pixels.reshape(-1, window, down, window, across, heads, head_width).permute(0, 2, 4, 5, 1, 3, 6)
             return grids.reshape(-1, heads, window * window, head_width)
 
