@@ -2,6 +2,8 @@
 
 import hashlib
 import logging
+import os
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,25 @@ from lightning_uwdet.core.arrays import Array
 from lightning_uwdet.core.outputs import cache_folder, replace_atomically
 
 logger = logging.getLogger(__name__)
+
+NO_STAMP = (0, 0, 0, 0)
+# A file changed this recently could change again within the same tick of a coarse file-system clock.
+_SETTLED_NS = 2 * 10**9
+
+
+def file_stamp(path: str | Path) -> tuple[int, int, int, int]:
+    """Return numbers that differ after any edit of the file, or `NO_STAMP` if only its content can tell.
+
+    They include the time of change, which unlike the time of modification no program can put back.
+    """
+    try:
+        status = os.stat(path)  # noqa: PTH116 (making a Path costs more than the call)
+    except OSError:
+        return NO_STAMP
+    # Windows reports the time of creation in its place.
+    if os.name == "nt" or time.time_ns() - status.st_ctime_ns < _SETTLED_NS:
+        return NO_STAMP
+    return status.st_ino % 2**64, status.st_size, status.st_mtime_ns % 2**64, status.st_ctime_ns % 2**64
 
 
 def load_arrays(kind: str, key: bytes) -> dict[str, Array]:

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +14,7 @@ from tqdm import tqdm
 
 from lightning_uwdet.core.arrays import Array
 from lightning_uwdet.core.images import ImageError, decode_image
-from lightning_uwdet.formats.array_cache import load_arrays, store_arrays
+from lightning_uwdet.formats.array_cache import NO_STAMP, file_stamp, load_arrays, store_arrays
 
 THUMBNAIL_SIDE = 32
 
@@ -28,9 +27,6 @@ _RECORD = np.dtype(
         ("thumbnail", np.uint8, (THUMBNAIL_SIDE, THUMBNAIL_SIDE)),
     ]
 )
-_NO_STAMP = (0, 0, 0, 0)
-# A file changed this recently could change again within the same tick of a coarse file-system clock.
-_SETTLED_NS = 2 * 10**9
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +49,7 @@ class ImageScan:
 def scan_images(paths: Sequence[Path]) -> ImageScan:
     """Decode every image that has not been seen before, at reduced size and in threads.
 
-    The cache is keyed on each file's digest. Hashing is skipped for a file whose inode, size and times of modification
-    and of change are all as they were; no program can edit a file and put the last of these back.
+    The cache is keyed on each file's digest. Hashing is skipped for a file whose `file_stamp` is as it was.
     """
     records = np.zeros(len(paths), _RECORD)
     rows_by_folder: defaultdict[str, dict[int, str]] = defaultdict(dict)
@@ -97,13 +92,13 @@ class _FolderCache:
         """Copy the records of unchanged files into their rows, and return the other rows."""
         stamps = [tuple(stamp) for stamp in self.records["stamp"].tolist()]
         known = {row: self.by_name[name] for row, name in names.items() if name in self.by_name}
-        unchanged = {row: index for row, index in known.items() if _NO_STAMP != stamps[index] == _stamp(paths[row])}
+        unchanged = {row: index for row, index in known.items() if NO_STAMP != stamps[index] == file_stamp(paths[row])}
         records[list(unchanged)] = self.records[list(unchanged.values())]
         return [row for row in names if row not in unchanged]
 
     def examine(self, path: Path) -> tuple[object, ...] | str:
         """Return a file's record, or the reason why it cannot be used."""
-        stamp = _stamp(path)
+        stamp = file_stamp(path)
         try:
             encoded = path.read_bytes()
             digest = hashlib.sha256(encoded).digest()
@@ -124,14 +119,3 @@ class _FolderCache:
             kept = {name: at for name, at in self.by_name.items() if name not in rows and (self.folder / name).exists()}
             merged = np.concatenate([self.records[list(kept.values())], records[list(rows.values())]])
             store_arrays(_CACHE, self.key, {"names": [*kept, *rows], "records": merged})
-
-
-def _stamp(path: Path) -> tuple[int, ...]:
-    try:
-        status = path.stat()
-    except OSError:
-        return _NO_STAMP
-    # Windows reports the time of creation in place of the time of change.
-    if os.name == "nt" or time.time_ns() - status.st_ctime_ns < _SETTLED_NS:
-        return _NO_STAMP
-    return status.st_ino % 2**64, status.st_size, status.st_mtime_ns % 2**64, status.st_ctime_ns % 2**64

@@ -42,17 +42,10 @@ def read_yolo(root: Path, description: Description | None, findings: Findings) -
         images = {split: _images_of(paths, root, split, findings) for split, paths in sources.items()}
     else:
         images = _discover_images(root, label_folders)
-    label_files = {split: [label_folders.label_of(image) for image in paths] for split, paths in images.items()}
+    files = {split: [(image, label_folders.label_of(image)) for image in paths] for split, paths in images.items()}
     names = description.class_names or _nearby_names(root, label_folders.in_use())
-    splits = {
-        split: [
-            read_labels(image, source, len(names) if names else None, findings, keypoints=description.keypoints)
-            if source
-            else Entry(image)
-            for image, source in zip(images[split], label_files[split], strict=True)
-        ]
-        for split in images
-    }
+    count = len(names) if names else None
+    splits = {split: read_labels(files[split], count, findings, keypoints=description.keypoints) for split in files}
     for orphan in label_folders.orphans():
         findings.flaw(Flaw.LABEL_WITHOUT_IMAGE, orphan)
     return Listing("yolo", names or _numbered_names(splits), splits)

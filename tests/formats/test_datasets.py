@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from lightning_uwdet.core.errors import UwdetError
-from lightning_uwdet.formats import datasets, image_scan
+from lightning_uwdet.formats import array_cache, datasets, image_scan, yolo_labels
 from lightning_uwdet.formats.datasets import read_dataset
 from tests.formats.sample_datasets import BOXES, boxes_of, coco, picture, save, voc, write, yolo
 
@@ -13,7 +13,7 @@ from tests.formats.sample_datasets import BOXES, boxes_of, coco, picture, save, 
 def cache(tmp_path, monkeypatch):
     """A cache of the test's own, which trusts the time stamps of files however new."""
     monkeypatch.setenv("UWDET_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(image_scan, "_SETTLED_NS", 0)
+    monkeypatch.setattr(array_cache, "_SETTLED_NS", 0)
     return tmp_path / "cache"
 
 
@@ -63,24 +63,39 @@ def test_a_read_only_dataset_is_left_as_it_was(tmp_path):
     assert boxes_of(read_dataset(tmp_path)) == BOXES and state() == before
 
 
-def test_an_image_is_decoded_once_even_if_touched_or_renamed(tmp_path, cache, monkeypatch):
+def test_files_are_read_once_even_if_an_image_is_touched_or_renamed(tmp_path, cache, monkeypatch):
     description = yolo(tmp_path / "set")
     read_dataset(description)
     monkeypatch.setattr(image_scan, "decode_image", None)
+    monkeypatch.setattr(yolo_labels, "read_lines", None)
     (tmp_path / "set/train/images/a.jpg").touch()
     (tmp_path / "set/val/images/c.jpg").rename(tmp_path / "set/val/images/c.jpeg")
     assert boxes_of(read_dataset(description)) == BOXES
 
 
-def test_an_edit_that_keeps_size_and_time_is_seen(tmp_path, cache):
+@pytest.mark.parametrize("name", ["images/c.jpg", "labels/c.txt"])
+def test_an_edit_that_keeps_size_and_time_is_seen(tmp_path, cache, name):
     description = yolo(tmp_path / "set")
     read_dataset(description)
-    image = tmp_path / "set/val/images/c.jpg"
-    before = image.stat()
-    write(image, bytes(before.st_size))
-    os.utime(image, ns=(before.st_atime_ns, before.st_mtime_ns))
-    with pytest.raises(UwdetError, match=r"c\.jpg: not a readable image"):
-        read_dataset(description)
+    file = tmp_path / "set/val" / name
+    before = file.stat()
+    write(file, bytes(before.st_size))
+    while file.stat().st_ctime_ns == before.st_ctime_ns or file.stat().st_mtime_ns != before.st_mtime_ns:
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    for _ in range(2):  # nor does the fault vanish into the cache
+        with pytest.raises(UwdetError, match=name):
+            read_dataset(description)
+
+
+def test_cached_labels_are_checked_against_new_class_names(tmp_path, cache):
+    description = yolo(tmp_path / "set")
+    read_dataset(description)
+    with pytest.raises(UwdetError, match="class 1 does not exist"):
+        read_dataset(write(description, description.read_text().replace(", fish", "")))
+
+
+def test_a_file_that_has_just_changed_has_no_stamp(tmp_path):
+    assert array_cache.file_stamp(write(tmp_path / "new.txt", "")) == array_cache.NO_STAMP
 
 
 @pytest.mark.parametrize(
