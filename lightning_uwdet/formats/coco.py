@@ -1,6 +1,7 @@
 """Datasets in COCO's JSON format."""
 
 import json
+import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -43,8 +44,8 @@ def is_coco(document: Any) -> bool:
     return isinstance(document, dict) and "images" in document and "categories" in document
 
 
-def read_coco(root: Path, documents: Mapping[Path, Any], files: Sequence[Path], findings: Findings) -> Listing:
-    """Read parsed COCO files, whose images are among `files`, the content of the folder `root`.
+def read_coco(root: Path, documents: Mapping[Path, Any], images: Sequence[Path], findings: Findings) -> Listing:
+    """Read parsed COCO files, which refer to the `images` in and below the folder `root`.
 
     Classes are ordered by category id, and matched between files by name.
     """
@@ -52,7 +53,7 @@ def read_coco(root: Path, documents: Mapping[Path, Any], files: Sequence[Path], 
     categories = {path: _categories(document, path) for path, document in checked.items()}
     by_id = sorted((pair for names in categories.values() for pair in names.items()), key=lambda pair: pair[0])
     class_names = checked_names(list(dict.fromkeys(name for _, name in by_id)), next(iter(checked)))
-    index = ImageIndex(root, files)
+    index = ImageIndex(root, images)
     splits: defaultdict[str, list[Entry]] = defaultdict(list)
     category_ids = {}
     for path, document in checked.items():
@@ -156,8 +157,8 @@ def _entries(
         except LabelError as error:
             findings.fault(str(error), path, place)
             continue
-        if image is None and Path(portable(name)).is_absolute() and Path(portable(name)).is_file():
-            image = Path(portable(name))
+        if image is None and os.path.isfile(outside := os.path.normpath(path.parent / portable(name))):  # noqa: PTH113
+            image = Path(outside)
         if image is None:
             findings.flaw(Flaw.LABEL_WITHOUT_IMAGE, path, f"{place} ({name})")
         else:

@@ -5,11 +5,12 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from lightning_uwdet.core.errors import UwdetError, existing_path
-from lightning_uwdet.core.images import is_image, list_files
+from lightning_uwdet.core.images import is_image, list_files, list_images
 from lightning_uwdet.core.split import Split
 from lightning_uwdet.formats.coco import is_coco, load_json, read_coco
 from lightning_uwdet.formats.dataset_record import Dataset, with_distinct_ids
@@ -17,7 +18,8 @@ from lightning_uwdet.formats.findings import Findings, Flaw
 from lightning_uwdet.formats.label_checks import checked_images
 from lightning_uwdet.formats.layout import ALL, SPLIT_NAMES, stem_key
 from lightning_uwdet.formats.listing import Entry, Listing
-from lightning_uwdet.formats.saved_split import apply_saved_split, is_saved_split, saved_dataset_path
+from lightning_uwdet.formats.listing_cache import cached_listing
+from lightning_uwdet.formats.saved_split import apply_saved_split, read_saved_split
 from lightning_uwdet.formats.scenes import GENERATED, generated_dataset
 from lightning_uwdet.formats.voc import read_voc
 from lightning_uwdet.formats.yolo import read_yolo
@@ -32,7 +34,7 @@ _FORMS = "Give a YOLO data.yaml or folder, a COCO .json file or folder, or a fol
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Labels are a great many small objects without cycles; searching them for garbage takes a third of the time."""
+    """Labels are a great many small objects without cycles; searching them for garbage is wasted time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -56,12 +58,8 @@ def read_dataset(path: str | Path, *, skip_faulty: bool = False) -> Dataset:
     """
     path = generated_dataset() if str(path) == GENERATED and not Path(path).exists() else existing_path(path, "dataset")
     path = Path(os.path.abspath(path))  # noqa: PTH100 (links keep their names, which tell splits and label folders)
-    document = _json_in(path)
-    if is_saved_split(document):
-        divided = saved_dataset_path(document, path)
-        dataset = apply_saved_split(_read(divided, _json_in(divided)), document, path)
-    else:
-        dataset = _read(path, document)
+    saved = read_saved_split(path)
+    dataset = apply_saved_split(_read(saved.dataset), saved) if saved else _read(path)
 
     findings = dataset.findings
     if findings.faults and not (skip_faulty and dataset.splits):
@@ -76,13 +74,9 @@ def read_dataset(path: str | Path, *, skip_faulty: bool = False) -> Dataset:
     return dataset
 
 
-def _json_in(path: Path) -> Any:
-    return load_json(path) if path.suffix.lower() == ".json" and path.is_file() else None
-
-
-def _read(path: Path, document: Any) -> Dataset:
+def _read(path: Path) -> Dataset:
     findings = Findings()
-    listing = _read_listing(path, document, findings)
+    listing = _read_listing(path, findings)
     named = {name: listing.splits[name] for name in SPLIT_NAMES if name in listing.splits}
     if named:
         assigned = {entry.image for entries in named.values() for entry in entries} if ALL in listing.splits else set()
@@ -97,32 +91,45 @@ def _read(path: Path, document: Any) -> Dataset:
     return Dataset(path, listing.format, listing.class_names, splits, findings)
 
 
-def _read_listing(path: Path, document: Any, findings: Findings) -> Listing:
+def _read_listing(path: Path, findings: Findings) -> Listing:
     if path.is_dir():
         return _read_folder(path, findings)
     if path.suffix.lower() in (".yaml", ".yml"):
         return read_yolo(path.parent, read_description(path), findings)
-    if path.suffix.lower() == ".json":
-        root = path.parent.parent if path.parent.name.lower() in ("annotations", "labels") else path.parent
-        return read_coco(root, {path: document}, list_files(root), findings)
-    raise UwdetError(f"{path} is not a dataset. {_FORMS}")
+    if path.suffix.lower() != ".json":
+        raise UwdetError(f"{path} is not a dataset. {_FORMS}")
+    root = path.parent.parent if path.parent.name.lower() in ("annotations", "labels") else path.parent
+    images = list_images(root)
+    return cached_listing(
+        path, images, [str(path)], findings, lambda: read_coco(root, {path: load_json(path)}, images, findings)
+    )
 
 
 def _read_folder(root: Path, findings: Findings) -> Listing:
     if description := find_description(root):
         return read_yolo(root, read_description(description), findings)
-    files = list_files(root)
-    tops = {root / file.parts[len(root.parts)] for file in files}
-    if len(tops) == 1 and (wrapper := tops.pop()).is_dir() and find_description(wrapper):  # as archives unpack
-        return _read_folder(wrapper, findings)
-    stems = {stem_key(file.name) for file in files if is_image(file)}
-    label_suffixes = {file.suffix.lower() for file in files if stem_key(file.name) in stems}
-    json_files = [file for file in files if file.suffix.lower() == ".json" and stem_key(file.name) not in stems]
+    content = [entry for entry in islice(root.glob("[!.]*"), 3) if entry.name != "__MACOSX"]
+    if len(content) == 1 and content[0].is_dir() and find_description(content[0]):  # as archives unpack
+        return _read_folder(content[0], findings)
+    images: list[Path] = []
+    others: list[Path] = []
+    for file in list_files(root):
+        (images if is_image(file) else others).append(file)
+    label_files = [str(file) for file in others]
+    listing = cached_listing(root, images, label_files, findings, lambda: _coco_or_voc(root, images, others, findings))
+    return listing or read_yolo(root, None, findings)
+
+
+def _coco_or_voc(root: Path, images: list[Path], others: list[Path], findings: Findings) -> Listing | None:
+    stems = {stem_key(image.name) for image in images}
+    suffixes = {file.suffix.lower() for file in others}
+    label_suffixes = {file.suffix.lower() for file in others if stem_key(file.name) in stems}
+    json_files = [file for file in others if file.suffix.lower() == ".json" and stem_key(file.name) not in stems]
     if documents := _coco_documents(json_files, other_labels=bool(label_suffixes & {".txt", ".xml"})):
-        return read_coco(root, documents, files, findings)
-    if ".xml" in label_suffixes or (".txt" not in label_suffixes and any(f.suffix.lower() == ".xml" for f in files)):
-        return read_voc(root, files, findings)
-    return read_yolo(root, None, findings)
+        return read_coco(root, documents, images, findings)
+    if ".xml" in label_suffixes or (".xml" in suffixes and ".txt" not in label_suffixes):
+        return read_voc(root, images, others, findings)
+    return None
 
 
 def _coco_documents(files: list[Path], *, other_labels: bool) -> dict[Path, Any]:

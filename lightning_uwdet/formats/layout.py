@@ -12,7 +12,7 @@ from operator import itemgetter
 from pathlib import Path, PurePosixPath
 
 from lightning_uwdet.core.errors import UwdetError
-from lightning_uwdet.core.images import IMAGE_SUFFIXES, is_image
+from lightning_uwdet.core.images import IMAGE_SUFFIXES
 from lightning_uwdet.formats.listing import LabelError, checked_names, read_list
 
 SPLIT_NAMES = ("train", "val", "test")
@@ -83,15 +83,15 @@ class ImageIndex:
 
     Args:
         root: The dataset's folder.
-        files: What is in and below it.
+        images: Those in and below it.
     """
 
-    def __init__(self, root: Path, files: Sequence[Path]) -> None:
+    def __init__(self, root: Path, images: Sequence[Path]) -> None:
         self._by_stem: defaultdict[str, list[tuple[str, Path]]] = defaultdict(list)
-        for file in filter(is_image, files):
+        for file in images:
             folder, _, name = str(file).rpartition(os.sep)
             self._by_stem[stem_key(name)].append((folder, file))
-        folders = {folder for images in self._by_stem.values() for folder, _ in images}
+        folders = {folder for namesakes in self._by_stem.values() for folder, _ in namesakes}
         self._split_of = {folder: split_of_folder(Path(folder), root) for folder in folders}
         self._splits = set(self._split_of.values()) - {ALL}
         self._fit = lru_cache(2**16)(self._folder_fit)

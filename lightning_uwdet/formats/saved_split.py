@@ -2,16 +2,26 @@
 
 import json
 import os
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from lightning_uwdet.core.errors import UwdetError, existing_path
+from lightning_uwdet.formats.coco import load_json
 from lightning_uwdet.formats.dataset_record import Dataset
 from lightning_uwdet.formats.findings import Flaw
 from lightning_uwdet.formats.layout import ALL, SPLIT_NAMES
+from lightning_uwdet.formats.listing import MAX_LABEL_BYTES
 
 FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class SavedSplit:
+    """The content of the file `path`: a dataset's location, and for each split its images' paths within it."""
+
+    path: Path
+    dataset: Path
+    splits: dict[str, list[str]]
 
 
 def write_saved_split(dataset: Dataset, path: Path) -> None:
@@ -23,13 +33,14 @@ def write_saved_split(dataset: Dataset, path: Path) -> None:
     path.write_text(json.dumps(saved, indent=1))
 
 
-def is_saved_split(document: Any) -> bool:
-    """Return whether parsed JSON is meant as a saved split."""
-    return isinstance(document, dict) and "format_version" in document and "splits" in document
-
-
-def saved_dataset_path(saved: dict[str, Any], path: Path) -> Path:
-    """Check the content of the saved split at `path`, and return the dataset that it divides."""
+def read_saved_split(path: Path) -> SavedSplit | None:
+    """Read a saved split, or return None if `path` is something else."""
+    if path.suffix.lower() != ".json" or not path.is_file():
+        return None
+    with path.open("rb") as file:  # a large COCO file is not parsed just to find that it is one
+        saved = load_json(path) if b'"format_version"' in file.read(MAX_LABEL_BYTES) else None
+    if not (isinstance(saved, dict) and {"format_version", "splits"} <= saved.keys()):
+        return None
     if saved["format_version"] != FORMAT_VERSION:
         raise UwdetError(
             f"{path} has format version {saved['format_version']}, and this release reads version {FORMAT_VERSION}."
@@ -41,18 +52,18 @@ def saved_dataset_path(saved: dict[str, Any], path: Path) -> Path:
     )
     if not well_formed or not isinstance(saved.get("dataset"), str):
         raise UwdetError(f"{path} needs a path under dataset, and under splits lists of images for train, val or test.")
-    return existing_path(path.parent / saved["dataset"], f"{path}: the dataset")
+    return SavedSplit(path, existing_path(path.parent / saved["dataset"], f"{path}: the dataset"), splits)
 
 
-def apply_saved_split(dataset: Dataset, saved: dict[str, Any], path: Path) -> Dataset:
+def apply_saved_split(dataset: Dataset, saved: SavedSplit) -> Dataset:
     """Divide `dataset` as saved. An image that has gone since is a fault, and a new one is left out."""
     images = {_relative(image.path, dataset): image for image in dataset.split(ALL).images}
-    listed = {name for names in saved["splits"].values() for name in names}
+    listed = {name for names in saved.splits.values() for name in names}
     for name in sorted(listed - images.keys()):
-        dataset.findings.fault(f"the image {name!r} is no longer a usable part of the dataset.", path)
+        dataset.findings.fault(f"the image {name!r} is no longer a usable part of the dataset.", saved.path)
     for name in sorted(images.keys() - listed):
         dataset.findings.flaw(Flaw.IMAGE_IN_NO_SPLIT, images[name].path)
-    splits = {split: [images[name] for name in names if name in images] for split, names in saved["splits"].items()}
+    splits = {split: [images[name] for name in names if name in images] for split, names in saved.splits.items()}
     return replace(dataset.regrouped(splits), automatic=True)
 
 

@@ -48,15 +48,15 @@ class _Classes:
         return self.ids.setdefault(name, len(self.ids))
 
 
-def read_voc(root: Path, files: Sequence[Path], findings: Findings) -> Listing:
-    """Read the XML files among `files`, the content of the folder `root`.
+def read_voc(root: Path, images: Sequence[Path], files: Sequence[Path], findings: Findings) -> Listing:
+    """Read the XML files among `files`, which with `images` are the content of the folder `root`.
 
     Classes are ordered as in `classes.txt`, or else alphabetically.
     """
     sources = [file for file in files if file.suffix.lower() == ".xml"]
     listed = read_class_list([root, sources[0].parent])
     classes = _Classes(listed[1], {name: index for index, name in enumerate(listed[0])}) if listed else _Classes()
-    index = ImageIndex(root, files)
+    index = ImageIndex(root, images)
     entries = [entry for source in sources if (entry := _read_file(source, root, index, classes, findings))]
     class_names = tuple(classes.ids if listed else sorted(classes.ids, key=lambda name: (name.casefold(), name)))
     new_ids = [class_names.index(name) for name in classes.ids]
@@ -66,7 +66,7 @@ def read_voc(root: Path, files: Sequence[Path], findings: Findings) -> Listing:
     # Labelling tools write no file for an image without objects.
     labelled = {entry.image for entry in entries}
     folders = {image.parent for image in labelled}
-    for file in filter(is_image, files):
+    for file in images:
         if file not in labelled and (file.parent in folders or split_of_folder(file.parent, root) != ALL):
             entries.append(Entry(file))
 

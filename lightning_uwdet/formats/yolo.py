@@ -5,12 +5,13 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 import yaml
 
 from lightning_uwdet.core.errors import UwdetError
-from lightning_uwdet.core.images import IMAGE_SUFFIXES, is_image, list_files, list_images
+from lightning_uwdet.core.images import IMAGE_SUFFIXES, list_images
 from lightning_uwdet.core.split import Split
 from lightning_uwdet.formats.findings import Findings, Flaw
 from lightning_uwdet.formats.layout import (
@@ -25,6 +26,7 @@ from lightning_uwdet.formats.layout import (
     stem_key,
 )
 from lightning_uwdet.formats.listing import Entry, LabelError, Listing, read_list
+from lightning_uwdet.formats.listing_cache import cached_listing
 from lightning_uwdet.formats.yolo_description import Description, find_description, read_class_names
 from lightning_uwdet.formats.yolo_labels import format_labels, read_labels
 
@@ -42,13 +44,26 @@ def read_yolo(root: Path, description: Description | None, findings: Findings) -
         images = {split: _images_of(paths, root, split, findings) for split, paths in sources.items()}
     else:
         images = _discover_images(root, label_folders)
-    files = {split: [(image, label_folders.label_of(image)) for image in paths] for split, paths in images.items()}
+    labels = {split: list(map(label_folders.label_of, paths)) for split, paths in images.items()}
     names = description.class_names or _nearby_names(root, label_folders.in_use())
-    count = len(names) if names else None
-    splits = {split: read_labels(files[split], count, findings, keypoints=description.keypoints) for split in files}
     for orphan in label_folders.orphans():
         findings.flaw(Flaw.LABEL_WITHOUT_IMAGE, orphan)
-    return Listing("yolo", names or _numbered_names(splits), splits)
+
+    def read_entry(image: Path, source: str | None) -> Entry:
+        if source is None:
+            return Entry(image)
+        return read_labels(image, source, len(names) if names else None, findings, keypoints=description.keypoints)
+
+    def read() -> Listing:
+        splits = {split: list(map(read_entry, images[split], labels[split])) for split in images}
+        return Listing("yolo", names or _numbered_names(splits), splits)
+
+    label_files = list(filter(None, chain(*labels.values())))
+    settings = (names, description.keypoints, labels)
+    listing = cached_listing(root, list(chain(*images.values())), label_files, findings, read, settings)
+    if label_files and not names:
+        logger.warning("No data.yaml or classes.txt names the classes, so they are named by their numbers.")
+    return listing
 
 
 def write_yolo(folder: Path, splits: Mapping[str, Split]) -> Path:
@@ -118,7 +133,7 @@ def _list_files_in(root: Path) -> dict[str, list[Path]]:
 
 
 def _images_of(sources: Sequence[Path], root: Path, split: str, findings: Findings) -> list[Path]:
-    index = cache(lambda: ImageIndex(root, list_files(root)))
+    index = cache(lambda: ImageIndex(root, list_images(root)))
     images = []
     for source in sources:
         if source.is_dir():
@@ -140,7 +155,7 @@ def _images_of(sources: Sequence[Path], root: Path, split: str, findings: Findin
 
 def _discover_images(root: Path, label_folders: _LabelFolders) -> dict[str, list[Path]]:
     by_folder: defaultdict[Path, list[Path]] = defaultdict(list)
-    for image in filter(is_image, list_files(root)):
+    for image in list_images(root):
         by_folder[image.parent].append(image)
     splits: defaultdict[str, list[Path]] = defaultdict(list)
     for folder, images in by_folder.items():
@@ -165,6 +180,4 @@ def _nearby_names(root: Path, label_folders: list[Path]) -> tuple[str, ...] | No
 
 def _numbered_names(splits: dict[str, list[Entry]]) -> tuple[str, ...]:
     class_ids = {row[4] for entries in splits.values() for entry in entries for row in entry.rows}
-    if class_ids:
-        logger.warning("No data.yaml or classes.txt names the classes, so they are named by their numbers.")
     return tuple(map(str, range(max(class_ids, default=0) + 1)))

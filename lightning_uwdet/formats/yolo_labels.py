@@ -1,53 +1,16 @@
 """YOLO's label files: a row for each object, in fractions of the image."""
 
-import json
-from collections.abc import Sequence
-from itertools import pairwise
 from pathlib import Path
 
-import numpy as np
-
 from lightning_uwdet.core.split import LabelledImage
-from lightning_uwdet.formats.array_cache import NO_STAMP, file_stamp, load_arrays, store_arrays
 from lightning_uwdet.formats.findings import Findings
 from lightning_uwdet.formats.listing import MAX_CLASSES, Entry, LabelError, Row, parse_number, read_lines
 
-_CACHE = "yolo-labels-v1"
 _LARGEST_FRACTION = 1.5
 
 
-def read_labels(
-    files: Sequence[tuple[Path, str | None]], class_count: int | None, findings: Findings, *, keypoints: bool
-) -> list[Entry]:
-    """Read the label files of a split, recording every fault. While none of them changes, the rows come from a cache.
-
-    Args:
-        files: Each image with its label file, if it has one.
-        class_count: None if no file names the classes.
-        findings: Receives the faults.
-        keypoints: Whether each row ends in keypoints.
-    """
-    sources = [source for _, source in files]
-    key = json.dumps([class_count, keypoints, sources]).encode()
-    stamps = [file_stamp(source) for source in sources if source]
-    stamp_table = np.array(stamps, np.uint64)
-    stored = load_arrays(_CACHE, key)
-    if stored and np.array_equal(stored["stamps"], stamp_table):
-        rows, ends = stored["rows"].tolist(), stored["ends"].tolist()
-        return [Entry(*file, rows[start:end]) for file, (start, end) in zip(files, pairwise([0, *ends]), strict=True)]
-
-    entries = [
-        _read_file(image, source, class_count, findings, keypoints) if source else Entry(image)
-        for image, source in files
-    ]
-    if NO_STAMP not in stamps and not any(entry.faulty for entry in entries):
-        table = np.array([row for entry in entries for row in entry.rows], "f8,f8,f8,f8,i4,?,i4")
-        counts = [len(entry.rows) for entry in entries]
-        store_arrays(_CACHE, key, {"stamps": stamp_table, "rows": table, "ends": np.cumsum(counts)})
-    return entries
-
-
-def _read_file(image: Path, source: str, class_count: int | None, findings: Findings, keypoints: bool) -> Entry:
+def read_labels(image: Path, source: str, class_count: int | None, findings: Findings, *, keypoints: bool) -> Entry:
+    """Read the label file `source`, recording every fault in it. `class_count` is None if no file names the classes."""
     entry = Entry(image, source)
     faults_before = len(findings.faults)
     try:

@@ -57,6 +57,11 @@ def test_numbers_written_as_text_and_a_byte_order_mark(tmp_path):
     assert boxes_of(read_dataset(tmp_path)) == BOXES
 
 
+def test_images_may_lie_outside_the_files_folder(tmp_path):
+    coco(tmp_path, images="photos/{stem}.jpg", file="meta/{split}.json", name="../photos/{stem}.jpg")
+    assert boxes_of(read_dataset(tmp_path / "meta")) == BOXES
+
+
 def test_namesakes_are_told_apart_by_their_split(tmp_path):
     coco(tmp_path, images="{split}2017/{stem}.jpg", file="annotations/instances_{split}2017.json")
     save(tmp_path / "train2017/c.jpg", picture(0))

@@ -1,10 +1,11 @@
 import os
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
 from lightning_uwdet.core.errors import UwdetError
-from lightning_uwdet.formats import array_cache, datasets, image_scan, yolo_labels
+from lightning_uwdet.formats import array_cache, datasets, image_scan, listing
 from lightning_uwdet.formats.datasets import read_dataset
 from tests.formats.sample_datasets import BOXES, boxes_of, coco, picture, save, voc, write, yolo
 
@@ -63,11 +64,10 @@ def test_a_read_only_dataset_is_left_as_it_was(tmp_path):
     assert boxes_of(read_dataset(tmp_path)) == BOXES and state() == before
 
 
-def test_files_are_read_once_even_if_an_image_is_touched_or_renamed(tmp_path, cache, monkeypatch):
+def test_an_image_is_decoded_once_even_if_touched_or_renamed(tmp_path, cache, monkeypatch):
     description = yolo(tmp_path / "set")
     read_dataset(description)
     monkeypatch.setattr(image_scan, "decode_image", None)
-    monkeypatch.setattr(yolo_labels, "read_lines", None)
     (tmp_path / "set/train/images/a.jpg").touch()
     (tmp_path / "set/val/images/c.jpg").rename(tmp_path / "set/val/images/c.jpeg")
     assert boxes_of(read_dataset(description)) == BOXES
@@ -85,6 +85,22 @@ def test_an_edit_that_keeps_size_and_time_is_seen(tmp_path, cache, name):
     for _ in range(2):  # nor does the fault vanish into the cache
         with pytest.raises(UwdetError, match=name):
             read_dataset(description)
+
+
+@pytest.mark.parametrize("make", [yolo, coco, voc])
+def test_a_second_reading_opens_no_label_file_and_gives_the_same(tmp_path, cache, monkeypatch, make):
+    def everything():
+        dataset = read_dataset(tmp_path / "set")
+        ids = [(split.category_ids, [image.image_id for image in split.images]) for split in dataset.splits.values()]
+        return dataset.fingerprint(), dataset.findings.flaws, ids
+
+    make(tmp_path / "set")
+    whole = everything()
+    next(tmp_path.rglob("b.jpg")).unlink()
+    first, opened, original = everything(), [], listing.io.FileIO
+    monkeypatch.setattr(listing, "io", SimpleNamespace(FileIO=lambda path: opened.append(str(path)) or original(path)))
+    assert everything() == first != whole and len(first[1]) == 1
+    assert [path for path in opened if not path.endswith(".yaml")] == []
 
 
 def test_cached_labels_are_checked_against_new_class_names(tmp_path, cache):
