@@ -1,6 +1,7 @@
 """The `calibrate` verb: a new model whose card holds the threshold at which counts are unbiased."""
 
 import json
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
@@ -24,6 +25,7 @@ from lightning_uwdet.runtime.selection import MAP_SCORE_THRESHOLD
 from lightning_uwdet.runtime.splits import detect_split
 
 _MOST_THRESHOLDS = 200
+_WIDEST, _PAPERS_RANGE = (0.05, 0.95), (0.1, 0.6)
 
 
 @dataclass(frozen=True)
@@ -55,8 +57,8 @@ def calibrate(
     data: str | Path,
     output: str | Path | None = None,
     *,
-    low: float = 0.1,
-    high: float = 0.6,
+    low: float | None = None,
+    high: float | None = None,
     step: float = 0.05,
     method: Literal["exact", "quadratic"] = "exact",
     unseen: bool = True,
@@ -71,8 +73,9 @@ def calibrate(
         data: The labelled dataset.
         output: A new or empty folder, by default `runs/calibrate-N`. Or the name of a new `.ckpt`, beside which the
             report then goes into a folder.
-        low: The lowest threshold of the sweep. The defaults are Paper 2's.
-        high: The highest.
+        low: The lowest threshold of the sweep, by default 0.05. With neither end given, the sweep is Paper 2's, 0.1
+            to 0.6, and reaches further only as far as it must to hold the exact crossing.
+        high: The highest, by default 0.95.
         step: The distance between thresholds.
         method: Take the exact threshold at which the totals agree, or the root of Paper 2's quadratic.
         unseen: Leave out copies of training images, on which a model is surer than on new footage.
@@ -80,7 +83,7 @@ def calibrate(
         skip_faulty: Leave out faulty files instead of stopping.
         device: A torch device. By default a GPU where there is one.
     """
-    thresholds = _thresholds(low, high, step)
+    thresholds = _thresholds(_WIDEST[0] if low is None else low, _WIDEST[1] if high is None else high, step)
     dataset = open_dataset(data, skip_faulty=skip_faulty)
     detector = load(model, score_threshold=MAP_SCORE_THRESHOLD, device=device)
     held_out, notes = _held_out_splits(dataset, unseen)
@@ -94,6 +97,8 @@ def calibrate(
     classes = [name for name in detector.class_names if name.casefold() in labelled]
     counts = {name: _count(detector, split, name, classes) for name, split in splits.items()}
     pooled_counts, class_counts = counts["val"]
+    if low is None and high is None:
+        thresholds = _narrowed(thresholds, zero_crossing(pooled_counts, *_WIDEST))
     pooled = sweep(pooled_counts, thresholds)
     threshold = pooled.crossing if method == "exact" else pooled.quadratic.root
     if threshold is None:
@@ -119,6 +124,14 @@ def _thresholds(low: float, high: float, step: float) -> list[float]:
     thresholds = np.unique(np.append(np.arange(low, high, step), high).round(6)).tolist()
     check_range("the number of thresholds from low to high", len(thresholds), 3, _MOST_THRESHOLDS)
     return thresholds
+
+
+def _narrowed(thresholds: list[float], crossing: float | None) -> list[float]:
+    """Keep the fewest thresholds that span both the paper's range and the crossing."""
+    if crossing is None:
+        return thresholds
+    first = bisect_right(thresholds, min(crossing, _PAPERS_RANGE[0])) - 1
+    return thresholds[first : max(bisect_left(thresholds, max(crossing, _PAPERS_RANGE[1])) + 1, first + 3)]
 
 
 def _held_out_splits(dataset: Dataset, unseen: bool) -> tuple[dict[str, Split], list[str]]:

@@ -19,7 +19,7 @@ from lightning_uwdet.core.errors import UwdetError, check_range
 from lightning_uwdet.core.outputs import output_folder
 from lightning_uwdet.core.split import Split
 from lightning_uwdet.formats.class_maps import mapped_names, match_classes
-from lightning_uwdet.formats.coco_results import read_coco_results, write_coco_results
+from lightning_uwdet.formats.coco_results import read_coco_results, result_ids, write_coco_results
 from lightning_uwdet.loading import load
 from lightning_uwdet.reports.evaluation import write_evaluation_report
 from lightning_uwdet.runtime.selection import MAP_SCORE_THRESHOLD
@@ -90,11 +90,12 @@ def evaluate(
         raise UwdetError("--corruptions and --image_size need --model: stored predictions cannot be made again.")
     check_range("score_threshold", score_threshold or 0, 0, 1)
     dataset = open_dataset(data, skip_faulty=skip_faulty)
-    labelled = dataset.split(split)
+    labelled, own_ids = dataset.split(split), dataset.format == "coco"
 
     if predictions:
         scored = match_classes(labelled, mapped_names(labelled.class_names, class_map), class_map)
-        found = _relabelled(read_coco_results(predictions, labelled), labelled.class_names, scored, class_map)
+        found = read_coco_results(predictions, labelled, own_ids=own_ids)
+        found = _relabelled(found, labelled.class_names, scored, class_map)
     else:
         detector = load(
             source, score_threshold=MAP_SCORE_THRESHOLD, multi_label=True, image_size=image_size, device=device
@@ -105,7 +106,7 @@ def evaluate(
     folder = output_folder(output, "evaluate")
     if model:
         found = detect_split(detector, scored, split)
-        results = zip((image.image_id for image in scored.images), found, strict=True)
+        results = zip(result_ids(scored, own_ids=own_ids), found, strict=True)
         write_coco_results(folder / "predictions.json", results, scored.category_ids)
 
     checks_leaks = unseen and split in ("val", "test") and "train" in dataset.splits

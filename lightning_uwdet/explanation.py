@@ -43,7 +43,7 @@ def explain(
     source: str | Path,
     output: str | Path | None = None,
     *,
-    stage: str = "context",
+    stage: str = "up_p3",
     score_threshold: float | None = None,
     image_size: int | None = None,
     device: str | None = None,

@@ -1,7 +1,10 @@
 """How much AP would change with another draw of images."""
 
+import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -16,7 +19,7 @@ _CELLS_AT_ONCE = 200_000  # keeps the working arrays in the processor's cache
 
 @dataclass(frozen=True)
 class Intervals:
-    """95% percentile intervals from resampling the images. They say nothing of variation between training runs.
+    """95% intervals from resampling the images. They say nothing of variation between training runs.
 
     Attributes:
         map: For mAP50-95.
@@ -32,29 +35,32 @@ class Intervals:
 
 
 def draw_weights(image_count: int) -> Array:
-    """Return how often each image occurs in each resample, `(resamples, images)`. The draw is always the same."""
+    """Return how often each image occurs: once each in row 0, and then in each resample. The draw never changes."""
     # A large split's interval is narrow, so its ends need fewer resamples to be right to the third decimal.
     resamples = int(np.clip(1_000_000 // image_count, 200, 1000))
     random = np.random.default_rng(0)
-    draws = (
-        np.bincount(random.integers(image_count, size=image_count), minlength=image_count) for _ in range(resamples)
-    )
-    return np.array(list(draws), np.int32)
+    weights = np.ones((1 + resamples, image_count), np.int32)
+    for row in weights[1:]:
+        row[:] = np.bincount(random.integers(image_count, size=image_count), minlength=image_count)
+    return weights
 
 
 def bootstrap_intervals(matches: Sequence[ClassMatches], image_count: int, rule: Rule) -> Intervals:
     """Resample the images of a split that has at least one object."""
     weights = draw_weights(image_count)
-    ap = np.stack([weighted_ap(entry, weights, rule) for entry in matches])
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        ap = np.stack(list(pool.map(partial(weighted_ap, weights=weights, rule=rule), matches)))
     drawn = ap[:, ~np.isnan(ap[..., 0]).all(axis=0)]  # a resample may hold no object at all
     overall = np.nanmean(drawn, axis=0)
-    per_class = [
-        percentile_interval(values.mean(axis=1)) if len(entry.object_images) else None
-        for entry, values in zip(matches, ap, strict=True)
-    ]
+    per_class = tuple(None if np.isnan(values[0, 0]) else _centred_interval(values.mean(axis=1)) for values in ap)
     return Intervals(
-        percentile_interval(overall.mean(axis=1)), percentile_interval(overall[:, 0]), tuple(per_class), len(weights)
+        _centred_interval(overall.mean(axis=1)), _centred_interval(overall[:, 0]), per_class, len(weights) - 1
     )
+
+
+def _centred_interval(ap: Array) -> Interval:
+    """Repeated images make a jagged curve whose envelope lies too high, so the resamples are moved back to `ap[0]`."""
+    return percentile_interval(np.clip(ap[1:] - np.nanmean(ap[1:]) + ap[0], 0, 1))
 
 
 def weighted_ap(matches: ClassMatches, weights: Array, rule: Rule) -> Array:

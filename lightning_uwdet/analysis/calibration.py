@@ -153,7 +153,7 @@ class Calibration:
 def count_errors(counts: Counts, thresholds: Sequence[float]) -> list[CountErrors]:
     """Return the errors at each threshold."""
     true = counts.true.astype(np.float64)
-    weights = np.vstack([np.ones(len(true)), draw_weights(len(true))])  # the images as they are, then the resamples
+    weights = draw_weights(len(true)).astype(np.float64)
     has_objects, everywhere = true > 0, np.ones(len(true), bool)
     variation = weights @ true**2 - (weights @ true) ** 2 / len(true)
 
@@ -201,13 +201,14 @@ def fit_quadratic(thresholds: Sequence[float], differences: Sequence[float]) -> 
 
 
 def zero_crossing(counts: Counts, low: float, high: float) -> float | None:
-    """Return the middle of the thresholds within `[low, high]` that let as many detections pass as there are objects."""
+    """Return a threshold in `[low, high]` at which the totals agree, as far from the nearest scores as it can be."""
     objects = int(counts.true.sum())
     if not 0 < objects <= len(counts.scores):
         return None
     ranked = np.append(np.sort(counts.scores)[::-1], 0)
-    first_dropped, last_kept = max(float(ranked[objects]), low), min(float(ranked[objects - 1]), high)
-    return (first_dropped + last_kept) / 2 if first_dropped <= last_kept else None
+    last_kept, first_dropped = ranked[objects - 1 : objects + 1].tolist()
+    in_range = first_dropped < high and low <= last_kept
+    return min(max((first_dropped + last_kept) / 2, low), high) if in_range else None
 
 
 def _ratio(numerators: Array, denominators: Array) -> Array:

@@ -34,5 +34,5 @@ def eigencam(features: Array, letterbox: Letterbox, size: tuple[int, int]) -> Ar
 def _first_component(cells: Array) -> Array:
     centred = cells - cells.mean(axis=0, dtype=np.float64)
     projection = centred @ np.linalg.eigh(centred.T @ centred).eigenvectors[:, -1]
-    # An eigenvector's sign is arbitrary. Make the heat the side with the longer tail: what stands out from the scene.
-    return projection if (projection**3).sum() >= 0 else -projection
+    # An eigenvector's sign is arbitrary. Take the one that makes the more active cells hot.
+    return projection if projection @ centred.sum(axis=1) >= 0 else -projection

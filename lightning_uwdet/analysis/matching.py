@@ -113,7 +113,8 @@ def find_overlaps(images: Sequence[LabelledImage], predictions: Sequence[Detecti
             pair_object.append(column + first_object)
             pair_iou.append(iou[row, column])
 
-    ranking = np.lexsort((-scores, found.class_ids))
+    ranking = _best_first(scores)
+    ranking = ranking[np.argsort(found.class_ids.astype(np.min_scalar_type(class_count))[ranking], kind="stable")]
     place = np.empty_like(ranking)
     place[ranking] = np.arange(len(ranking))
     return Overlaps(
@@ -202,6 +203,13 @@ def beyond_limit(overlaps: Overlaps, rule: Rule) -> Array:
     surplus = np.zeros(len(groups), bool)
     surplus[rows[limit:]] = groups[rows[limit:]] == groups[rows[:-limit]]
     return surplus
+
+
+def _best_first(scores: Array) -> Array:
+    """A stable `argsort` of `-scores`, several times faster: it sorts integers that hold a score's bits and its row."""
+    bits = (0 - scores).view(np.int32)
+    ordered = np.where(bits < 0, bits ^ 0x7FFFFFFF, bits).astype(np.int64)
+    return np.sort(ordered << 32 | np.arange(len(scores))) & 0xFFFFFFFF
 
 
 def _gather(parts: Sequence[Detections], images: Array) -> tuple[Boxes, Array, Array]:

@@ -1,8 +1,10 @@
 """COCO results: one JSON list of detections, with the dataset's own image and category ids."""
 
 import codecs
-from collections.abc import Iterable, Sequence
-from itertools import chain
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain, count, islice
 from operator import attrgetter
 from pathlib import Path
 
@@ -14,6 +16,9 @@ from lightning_uwdet.core.boxes import to_xywh
 from lightning_uwdet.core.detections import Detections
 from lightning_uwdet.core.errors import UwdetError, existing_path
 from lightning_uwdet.core.split import Split
+
+_PIECE_BYTES = 200_000
+_BETWEEN_ENTRIES = re.compile(rb"}\s*,\s*{")
 
 
 class _Result(msgspec.Struct, gc=False):
@@ -41,56 +46,95 @@ def write_coco_results(path: Path, found: Iterable[tuple[int | str, Detections]]
         file.write(b"]\n")
 
 
-def read_coco_results(path: str | Path, split: Split) -> list[Detections]:
-    """Return the detections for each image of `split`. An `image_id` is the dataset's id, or a file's name or stem."""
+def result_ids(split: Split, *, own_ids: bool) -> Sequence[int | str]:
+    """Return the `image_id` to write for each image: the dataset's own, or else the file's name if that is unique."""
+    names = [image.path.name for image in split.images]
+    return [image.image_id for image in split.images] if own_ids or len(set(names)) < len(names) else names
+
+
+def read_coco_results(path: str | Path, split: Split, *, own_ids: bool = True) -> list[Detections]:
+    """Return the detections for each image of `split`.
+
+    Args:
+        path: The file. An `image_id` in it is the dataset's id, or a file's name or stem.
+        split: The images and categories that it refers to.
+        own_ids: False if the dataset's files give its images no ids, so that 7 means 7.jpg before the eighth image.
+    """
     path = existing_path(path, "predictions file")
     try:
-        text = path.read_bytes().removeprefix(codecs.BOM_UTF8)
-        results = msgspec.json.decode(text, type=list[_Result], strict=False)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        columns = _decode(path.read_bytes().removeprefix(codecs.BOM_UTF8))
+    except (msgspec.DecodeError, ValueError) as error:
         raise UwdetError(
             f"{path} is not a COCO results file (a UTF-8 JSON list of image_id, category_id, bbox and score): {error}."
         ) from error
-
-    image_ids = list(map(attrgetter("image_id"), results))
-    images = _look_up(image_ids, _image_indices(split, set(image_ids)), f"{path}: image_id", "images of this split")
-    categories = {category: index for index, category in enumerate(split.category_ids)}
-    class_ids = _look_up(list(map(attrgetter("category_id"), results)), categories, f"{path}: category_id", "classes")
-    scores = np.fromiter(map(attrgetter("score"), results), np.float32, len(results))
-    boxes = np.fromiter(chain.from_iterable(map(attrgetter("bbox"), results)), np.float64).reshape(-1, 4)
-    faulty = ~np.isfinite(boxes).all(axis=1) | (boxes[:, 2:] < 0).any(axis=1) | ~((scores >= 0) & (scores <= 1))
-    if faulty.any():
-        result = results[faulty.argmax()]
-        raise UwdetError(
-            f"{path}: entry {faulty.argmax()} has bbox {list(result.bbox)} and score {result.score}. "
-            "A bbox is left, top, width and height in pixels, and a score is between 0 and 1."
-        )
-    boxes[:, 2:] += boxes[:, :2]
+    images = _look_up(
+        columns.images, _image_indices(split, columns.images, own_ids), f"{path}: image_id", "split's images"
+    )
+    categories = {str(category): index for index, category in enumerate(split.category_ids)}
+    class_ids = _look_up(columns.categories, categories, f"{path}: category_id", "dataset's categories")
+    image_codes, category_codes, xyxy, scores = map(np.concatenate, zip(*columns.pieces, strict=True))
+    images = images[image_codes]
     order = np.argsort(images, kind="stable")
-    per_image = np.split(order, np.searchsorted(images[order], np.arange(1, len(split))))
-    return [Detections(boxes[rows], class_ids[rows], scores[rows]) for rows in per_image]
+    ends = np.searchsorted(images[order], np.arange(1, len(split)))
+    parts = (np.split(column.take(order, axis=0), ends) for column in (xyxy, class_ids[category_codes], scores))
+    return [Detections(*image) for image in zip(*parts, strict=True)]
 
 
-def _image_indices(split: Split, used: set[int | str]) -> dict[int | str, int]:
+class _Columns:
+    """Results as arrays. An image or a category is coded by the order in which it first appears."""
+
+    def __init__(self, texts: Iterable[bytes]) -> None:
+        self.images: dict[int | str, int] = defaultdict(count().__next__)
+        self.categories: dict[int | str, int] = defaultdict(count().__next__)
+        self.pieces = [self._arrays(msgspec.json.decode(text, type=list[_Result], strict=False)) for text in texts]
+
+    def _arrays(self, results: list[_Result]) -> tuple[Array, ...]:
+        images = np.fromiter(map(self.images.__getitem__, map(attrgetter("image_id"), results)), np.int32)
+        categories = np.fromiter(map(self.categories.__getitem__, map(attrgetter("category_id"), results)), np.int32)
+        boxes = np.fromiter(chain.from_iterable(map(attrgetter("bbox"), results)), float).reshape(-1, 4)
+        scores = np.fromiter(map(attrgetter("score"), results), np.float32)
+        is_sound = (
+            np.isfinite(boxes.sum(axis=1)) & (boxes[:, 2] >= 0) & (boxes[:, 3] >= 0) & (scores >= 0) & (scores <= 1)
+        )
+        if not is_sound.all():
+            entry = msgspec.json.encode(results[is_sound.argmin()]).decode()
+            raise ValueError(f"in {entry}, bbox must be left, top, width and height, and score between 0 and 1")
+        boxes[:, 2:] += boxes[:, :2]
+        return images, categories, boxes.astype(np.float32), scores
+
+
+def _decode(text: bytes) -> _Columns:
+    """Decode piece by piece, because millions of Python objects at once take gigabytes and twice the time."""
+    try:
+        return _Columns(_pieces(text))
+    except msgspec.DecodeError:  # a cut fell inside an entry, or there is a fault, whose place only the whole can give
+        return _Columns([text])
+
+
+def _pieces(text: bytes) -> Iterator[bytes]:
+    opening, start = b"", 0
+    while cut := _BETWEEN_ENTRIES.search(text, start + _PIECE_BYTES):
+        yield opening + text[start : cut.start() + 1] + b"]"
+        opening, start = b"[", cut.end() - 1
+    yield opening + text[start:]
+
+
+def _image_indices(split: Split, used: Collection[int | str], own_ids: bool) -> dict[str, int]:
     """Pick the one way of naming images that explains the most of the ids in use."""
     namings = [
-        [str(image.image_id) for image in split.images],
         [image.path.name for image in split.images],
         [image.path.stem for image in split.images],
         [image.path.stem.lstrip("0") or "0" for image in split.images],  # 000139.jpg is often written as 139
     ]
-    indices = [{name: index for index, name in enumerate(names)} for names in namings]
-    unambiguous = [indices[0], *(index for index in indices[1:] if len(index) == len(split))]
-    best = max(unambiguous, key=lambda index: sum(str(name) in index for name in used))
-    return {name: best[str(name)] for name in used if str(name) in best} | dict(best.items())
+    namings = [names for names in namings if len(set(names)) == len(names)]
+    namings.insert(0 if own_ids else len(namings), [str(image.image_id) for image in split.images])
+    best = max(namings, key=lambda names: len(set(names).intersection(map(str, used))))
+    return {name: index for index, name in enumerate(best)}
 
 
-def _look_up(keys: Sequence[int | str], known: dict[int | str, int] | dict[int, int], field: str, kind: str) -> Array:
+def _look_up(used: Iterable[int | str], known: dict[str, int], field: str, kind: str) -> Array:
     try:
-        return np.fromiter(map(known.__getitem__, keys), np.int64, len(keys))  # type: ignore[arg-type]
+        return np.array([known[str(name)] for name in used], np.int64)
     except KeyError as error:
-        examples = list(dict.fromkeys(map(str, known)))
-        listed = ", ".join(examples[:8]) + (", ..." if len(examples) > 8 else "")
-        raise UwdetError(
-            f"{field} {error.args[0]!r} is not among the {kind} ({listed}). Check --data and --split."
-        ) from None
+        listed = ", ".join(islice(known, 8)) + (", ..." if len(known) > 8 else "")
+        raise UwdetError(f"{field} {error} is not among the {kind} ({listed}). Check --data and --split.") from None

@@ -44,7 +44,7 @@ class Table(NamedTuple):
 
 def write_csv(path: Path, header: Row, rows: Iterable[Row]) -> None:
     """Write rows as they come. Text that a spreadsheet would run gets a leading apostrophe; None is an empty cell."""
-    with path.open("w", newline="", encoding="utf-8") as file:
+    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         writer = csv.writer(file)
         writer.writerow(map(_inert, header))
         writer.writerows(map(_inert, row) for row in rows)

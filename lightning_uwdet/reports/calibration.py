@@ -79,12 +79,13 @@ def calibration_tables(calibration: Calibration) -> dict[str, Table]:
         "errors": Table(
             ("split", "images", "objects", *_ERROR_COLUMNS),
             [(name, t.images, t.pooled.objects, *_error_cells(t.pooled)) for name, t in calibration.trials.items()],
-            f"MAE and bias are objects per image. A bias of zero means only that false alarms and misses cancel. {_INTERVALS}",
+            "MAE and bias are objects per image. A bias of zero means only that false alarms and misses cancel. "
+            + _INTERVALS,
         ),
         "class_errors": Table(
             ("class", "objects", *_ERROR_COLUMNS),
             [(name, errors.objects, *_error_cells(errors)) for name, errors in last.per_class.items()],
-            f"On the {split} split, at the one threshold for all classes, which need not suit each of them. {_INTERVALS}",
+            f"On the {split} split, at the one threshold for all classes, which need not suit each. {_INTERVALS}",
         ),
     }
 

@@ -59,6 +59,7 @@ def render(figure: "Figure", path: Path | None = None) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
     if path is not None:
+        figure.set_layout_engine("none")  # it has just been laid out, which takes longer than drawing
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.suffix == ".svg":
             path.write_bytes(buffer.getvalue())

@@ -71,7 +71,7 @@ class Page:
         groups = [(kind, list(parts)) for kind, parts in groupby(self._parts, key=lambda part: part["kind"])]
         html = template.render(title=self._title, subtitle=self._subtitle, groups=groups, version=VERSION)
         with replace_atomically(path) as file:
-            file.write(html.encode(errors="replace"))
+            file.write(html.encode(errors="backslashreplace"))
 
 
 def _data_uri(kind: str, content: bytes) -> str:

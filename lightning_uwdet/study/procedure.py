@@ -111,7 +111,7 @@ def run_study(
 def _lay_out(
     folder: Path, design: Design, variants: Sequence[Variant], earlier: Record | None
 ) -> tuple[Record, list[Job]]:
-    """Give each variant the folder that its digest names, and list the runs seed by seed, so that pairs finish early."""
+    """Give each variant the folder that its digest names, and list the runs seed by seed, so pairs finish early."""
     datasets: DataDigests = {}
     by_digest: dict[str, Variant] = {}
     for variant in variants:
