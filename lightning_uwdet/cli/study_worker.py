@@ -6,8 +6,9 @@ import platform
 import re
 import statistics
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -90,8 +91,8 @@ def _source_files(imports: list[str]) -> list[str]:
     reached, pending = set(imports), list(imports)
     while pending:
         for value in vars(sys.modules[pending.pop()]).values():
-            name = getattr(value, "__name__" if isinstance(value, type(sys)) else "__module__", None)
-            is_new = isinstance(name, str) and name in sys.modules and name not in reached
+            name = str(getattr(value, "__name__" if isinstance(value, ModuleType) else "__module__", None))
+            is_new = name in sys.modules and name not in reached
             if is_new and (name.partition(".")[0] in packages or _is_users_own(name)):
                 reached.add(name)
                 pending.append(name)
@@ -111,7 +112,8 @@ def _describe(device: torch.device) -> str:
 
 
 if __name__ == "__main__":
-    task, exchange = {"check": check, "measure": measure}[sys.argv[1]], Path(sys.argv[2])
+    tasks: dict[str, Callable[..., Any]] = {"check": check, "measure": measure}
+    task, exchange = tasks[sys.argv[1]], Path(sys.argv[2])
     try:
         exchange.write_text(json.dumps(task(**json.loads(exchange.read_text()))))
     except UwdetError as error:

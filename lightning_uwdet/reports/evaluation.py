@@ -33,10 +33,10 @@ def write_evaluation_report(
     page = Page("Evaluation", f"{subject}: {accuracy.images:,} images, {accuracy.boxes:,} objects.")
     page.headline(dict(zip(_SCORE_COLUMNS, _scores(accuracy), strict=True)))
     page.text(
-        f"AP follows {RULE_NAMES[assessment.rule]}. Over other splits of this size, mAP50-95 would average within "
-        f"{format_interval(intervals.map)} and mAP50 within {format_interval(intervals.map50)} (95% bootstrap intervals, "
-        f"{intervals.resamples:,} resamples; they leave out the variation between training runs). Precision, recall "
-        f"and F1 are means over the classes, at IoU 0.5 and a score threshold of {accuracy.score_threshold:.3f}."
+        f"AP follows {RULE_NAMES[assessment.rule]}. The 95% interval over images is {format_interval(intervals.map)} "
+        f"for mAP50-95 and {format_interval(intervals.map50)} for mAP50 ({intervals.resamples:,} bootstrap resamples; "
+        "it leaves out the variation between training runs). Precision, recall and F1 are means over the classes, at "
+        f"IoU 0.5 and a score threshold of {accuracy.score_threshold:.3f}."
     )
     if assessment.leaked:
         page.warning(describe_unseen(assessment))

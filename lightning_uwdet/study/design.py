@@ -65,7 +65,8 @@ def read_design(path: str | Path, seeds: Sequence[int] | None = None) -> Design:
 
 def _names_as_written(path: Path) -> tuple[list[str], str]:
     """Return the variants' names and the baseline's. Loading would turn `no` into False, and drop a repeated name."""
-    nodes = {key.value: value for key, value in yaml.compose(path.read_bytes(), yaml.SafeLoader).value}
+    document: Any = yaml.compose(path.read_bytes(), yaml.SafeLoader)
+    nodes = {key.value: value for key, value in document.value}
     names = [key.value for key, _ in nodes["variants"].value]
     return names, str(nodes["baseline"].value) if "baseline" in nodes else names[0]
 

@@ -123,7 +123,7 @@ def _lay_out(
             )
     folders = {variant.name: variant_folder(folder, variant.slug, digest) for digest, variant in by_digest.items()}
     record = Record(
-        design.baseline, design.seeds, folders, len(set(datasets.values())) == 1, earlier and earlier.timing
+        design.baseline, design.seeds, folders, len(set(datasets.values())) == 1, earlier.timing if earlier else None
     )
     write_record(folder, record)
     for variant in variants:
