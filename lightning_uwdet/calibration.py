@@ -73,11 +73,11 @@ def calibrate(
         data: The labelled dataset.
         output: A new or empty folder, by default `runs/calibrate-N`. Or the name of a new `.ckpt`, beside which the
             report then goes into a folder.
-        low: The lowest threshold of the sweep, by default 0.05. With neither end given, the sweep is Paper 2's, 0.1
-            to 0.6, and reaches further only as far as it must to hold the exact crossing.
+        low: The lowest threshold of the sweep, by default 0.05. With neither end given, the sweep is the fish
+            paper's, 0.1 to 0.6, and reaches further only as far as it must to hold the exact crossing.
         high: The highest, by default 0.95.
         step: The distance between thresholds.
-        method: Take the exact threshold at which the totals agree, or the root of Paper 2's quadratic.
+        method: Take the exact threshold at which the totals agree, or the root of the fish paper's quadratic.
         unseen: Leave out copies of training images, on which a model is surer than on new footage.
         class_map: From the dataset's class names to the model's. Two may share a name, and null drops one.
         skip_faulty: Leave out faulty files instead of stopping.

@@ -1,4 +1,4 @@
-"""How counts depend on the score threshold, and the threshold at which they are unbiased (Paper 2)."""
+"""How counts depend on the score threshold, and the threshold at which they are unbiased (the fish paper)."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -51,7 +51,7 @@ class Estimate:
     Attributes:
         value: On the images as they are.
         interval: Its 95% bootstrap interval over images.
-        two_sd: For a mean, Paper 2's k = 2 uncertainty: twice the standard deviation between images.
+        two_sd: For a mean, the fish paper's k = 2 uncertainty: twice the standard deviation between images.
     """
 
     value: float
@@ -61,7 +61,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class CountErrors:
-    """One row of Paper 2's Table 5. An image's error is its predicted count minus its true count.
+    """One row of the fish paper's Table 5. An image's error is its predicted count minus its true count.
 
     Attributes:
         threshold: Detections with a lower score are not counted.
@@ -107,7 +107,7 @@ class Sweep:
 
     Attributes:
         rows: From the lowest threshold up.
-        quadratic: Paper 2's estimate.
+        quadratic: The fish paper's estimate.
         crossing: The exact threshold at which the totals agree; None if that is outside the swept range.
     """
 
@@ -189,7 +189,7 @@ def sweep(counts: Counts, thresholds: Sequence[float]) -> Sweep:
 
 
 def fit_quadratic(thresholds: Sequence[float], differences: Sequence[float]) -> Quadratic:
-    """Fit Paper 2's Eq. 12 by unweighted least squares."""
+    """Fit the fish paper's Eq. 12 by unweighted least squares."""
     x, y = np.array(thresholds), np.array(differences, np.float64)
     coefficients = np.polyfit(x, y, 2)
     r2 = float(1 - ((np.polyval(coefficients, x) - y) ** 2).sum() / (len(y) * y.var())) if y.var() else None

@@ -47,4 +47,4 @@ CORRUPTIONS: dict[str, Callable[[Image], Image]] = {
     "blur": _blur,
     "noise": _noise,
 }
-"""The first four are Paper 1's Table 10."""
+"""The first four are the debris paper's Table 10."""

@@ -1,4 +1,4 @@
-"""Paper 2's multi-objective ranking: efficiency indices, the score S, the overfitting score and the Pareto front."""
+"""The fish paper's ranking: efficiency indices, the score S, the overfitting score and the Pareto front."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class Cost:
 
     Attributes:
         parameters: As trained.
-        parameters_fused: As deployed, which is what Paper 2 counts.
+        parameters_fused: As deployed, which is what the fish paper counts.
         gflops: Two operations per multiply-add.
         latency_ms: The median time of the network alone.
     """

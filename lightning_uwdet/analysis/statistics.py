@@ -17,7 +17,7 @@ class Summary:
         mean: Their mean.
         sd: Their standard deviation, with `count - 1` degrees of freedom.
         interval: The 95% t interval of the mean.
-        two_sd: Paper 2's k = 2 uncertainty read as the spread of single values.
+        two_sd: The fish paper's k = 2 uncertainty read as the spread of single values.
         two_se: The same read as an uncertainty of the mean. With three values it covers about 82%, not 95%.
     """
 

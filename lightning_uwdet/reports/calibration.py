@@ -59,8 +59,8 @@ def calibration_tables(calibration: Calibration) -> dict[str, Table]:
         "sweep_spread": Table(
             ("threshold", *(f"{name} ± 2 SD" for name in _ERROR_COLUMNS[:3])),
             [(row.threshold, _spread(row.mae), _spread(row.mape, 100, 1), _spread(row.bias)) for row in rows],
-            "As Paper 2 prints it. Its k = 2 uncertainty is twice the standard deviation between images: it says how "
-            "far single images scatter, not how well the mean is known.",
+            "As the C2ICARE paper prints it. Its k = 2 uncertainty is twice the standard deviation between images: it "
+            "says how far single images scatter, not how well the mean is known.",
         ),
         "classes": Table(
             ("class", "objects", "exact crossing", "root of the quadratic", "R² of the fit"),

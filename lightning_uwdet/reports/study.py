@@ -37,7 +37,7 @@ def write_study_report(folder: Path, comparison: Comparison) -> None:
     page.table(*tables["accuracy"])
     page.heading("Cost")
     page.table(*tables["cost"])
-    page.heading("Paper 2's ranking")
+    page.heading("The C2ICARE paper's ranking")
     page.table(*tables["ranking"])
     page.figure(
         study_figures.radar(comparison, figures),
@@ -125,9 +125,9 @@ def _accuracy_tables(comparison: Comparison) -> dict[str, Table]:
                 for name, variant in variants.items()
                 for metric, s in variant.summaries.items()
             ],
-            "The t interval is for the mean. Paper 2's k = 2 uncertainty is given in both of its readings: twice the "
-            "standard deviation describes single runs; twice the standard error describes the mean, and with three "
-            "seeds covers about 82%, not 95%.",
+            "The t interval is for the mean. The C2ICARE paper's k = 2 uncertainty is given in both of its readings: "
+            "twice the standard deviation describes single runs; twice the standard error describes the mean, and with "
+            "three seeds covers about 82%, not 95%.",
         ),
         "runs": Table(
             ("variant", "seed", "epochs", *labels, "folder"),

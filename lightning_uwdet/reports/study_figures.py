@@ -51,7 +51,7 @@ def _seeds_and_interval(axes: "Axes", row: int, values: list[float], summary: Su
 
 
 def radar(comparison: Comparison, folder: Path) -> bytes:
-    """Draw Paper 2's radar chart."""
+    """Draw the fish paper's radar chart."""
     labels = ("mAP50-95", "F1", "LPS", "GESI", "PEI", "GFLOPs\n(inverted)")
     values = [
         (
