@@ -77,18 +77,26 @@ def read_dataset(path: str | Path, *, skip_faulty: bool = False) -> Dataset:
 def _read(path: Path) -> Dataset:
     findings = Findings()
     listing = _read_listing(path, findings)
-    named = {name: listing.splits[name] for name in SPLIT_NAMES if name in listing.splits}
-    if named:
-        assigned = {entry.image for entries in named.values() for entry in entries} if ALL in listing.splits else set()
-        for entry in listing.splits.get(ALL, []):
-            if entry.image not in assigned:
-                findings.flaw(Flaw.IMAGE_IN_NO_SPLIT, entry.image)
     splits = {}
-    for name, entries in (named or listing.splits).items():
+    for name, entries in _settled_splits(listing, findings).items():
         if images := checked_images(_usable_entries(name, entries, path, findings), listing.format, findings):
             category_ids = listing.category_ids.get(name, tuple(range(len(listing.class_names))))
             splits[name] = Split(with_distinct_ids(images), listing.class_names, category_ids)
     return Dataset(path, listing.format, listing.class_names, splits, findings)
+
+
+def _settled_splits(listing: Listing, findings: Findings) -> dict[str, list[Entry]]:
+    """Order the splits. Beside named ones, the images in none are `train` if there is no other, and else left out."""
+    named = {name: listing.splits[name] for name in SPLIT_NAMES if name in listing.splits}
+    if not named or ALL not in listing.splits:
+        return named or listing.splits
+    assigned = {entry.image for entries in named.values() for entry in entries}
+    rest = [entry for entry in listing.splits[ALL] if entry.image not in assigned]
+    if rest and "train" not in named:
+        return {"train": rest, **named}
+    for entry in rest:
+        findings.flaw(Flaw.IMAGE_IN_NO_SPLIT, entry.image)
+    return named
 
 
 def _read_listing(path: Path, findings: Findings) -> Listing:

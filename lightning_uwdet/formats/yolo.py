@@ -117,7 +117,10 @@ def _label_places(images: Path) -> Iterator[Path]:
         for index in reversed(range(1, len(images.parts))):
             if images.parts[index].lower() in IMAGE_FOLDERS:
                 yield Path(*images.parts[:index], name, *images.parts[index + 1 :])
-        yield from (images / name, images.parent / name / images.name, images.parent / name)
+        yield from (images / name, images.parent / name / images.name)
+        yield images.parent / images.name.replace("images", name)
+        if not split_named(images.name):  # beside a split's folder, they may be another split's, numbered alike
+            yield images.parent / name
 
 
 def _names_by_stem(folder: str | Path, suffixes: frozenset[str] | set[str]) -> dict[str, str]:

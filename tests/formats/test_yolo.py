@@ -94,6 +94,7 @@ def test_a_missing_test_split_never_stands_for_all_images(tmp_path):
         ("images/{split}/{stem}.JPEG", "labels/{split}/{stem}.TXT"),
         ("images/{split}2017/dive 1/{stem}.png", "labels/{split}2017/dive 1/{stem}.txt"),
         ("{split}/{stem}.webp", "{split}/{stem}.txt"),
+        ("{split}_images/{stem}.bmp", "{split}_labels/{stem}.txt"),
         ("{split}/Images/{stem}.tif", "{split}/Labels/{stem}.txt"),
     ],
 )
@@ -171,6 +172,22 @@ def test_a_runs_pictures_inside_the_dataset_are_not_data(tmp_path):
     yolo(tmp_path, "{stem}.jpg", "{stem}.txt", description=False)
     save(tmp_path / "runs/fit-1/batch.jpg", picture(0))
     assert boxes_of(read_dataset(tmp_path)) == {"all": BOXES["train"] | BOXES["val"]}
+
+
+def test_images_beside_a_test_folder_are_for_training_and_keep_their_labels_to_themselves(tmp_path):
+    yolo(tmp_path, "images/{stem}.jpg", "labels/{stem}.txt", description=False)
+    save(tmp_path / "test/c.jpg", picture(0))
+    with pytest.raises(UwdetError, match="no labels were found for the 1 images of the test split"):
+        read_dataset(tmp_path)
+    write(tmp_path / "test/c.txt", "")
+    assert boxes_of(read_dataset(tmp_path)) == {"train": BOXES["train"] | BOXES["val"], "test": {"c": []}}
+
+
+def test_images_outside_the_splits_are_counted(tmp_path):
+    yolo(tmp_path, description=False)
+    write(save(tmp_path / "rejected/d.jpg", picture(0)).with_suffix(".txt"), "")
+    dataset = read_dataset(tmp_path)
+    assert boxes_of(dataset) == BOXES and dataset.findings.flaw_counts() == {Flaw.IMAGE_IN_NO_SPLIT: 1}
 
 
 def test_flaws_are_mended_and_counted(tmp_path):
