@@ -27,6 +27,7 @@ _STYLE: dict[Any, Any] = {
     "lines.linewidth": 1.4,
     "savefig.dpi": 200,
     "pdf.fonttype": 42,  # journals refuse the default Type 3 fonts
+    "svg.fonttype": "none",  # the browser sets the text, and has fonts for every script
     "svg.hashsalt": "uwdet",
 }
 

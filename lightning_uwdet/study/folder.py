@@ -21,6 +21,7 @@ from lightning_uwdet.core.errors import UwdetError
 from lightning_uwdet.core.outputs import output_folder, replace_atomically
 
 FORMAT_VERSION = 1
+LOG = "log.txt"
 _RECORD, _LOCK = "study.json", ".study.lock"
 
 
@@ -63,7 +64,9 @@ class Record(msgspec.Struct):
 @contextmanager
 def claim_folder(folder: Path) -> Iterator[None]:
     """Create a study's folder or reopen it, and keep any other study out of it meanwhile."""
-    if not (folder / _RECORD).exists() and not (folder / _LOCK).exists():
+    names = {entry.name for entry in folder.glob("*")}
+    failed_its_check = names and names <= {LOG, _LOCK}
+    if _RECORD not in names and not failed_its_check:
         output_folder(folder, "study")
     try:
         held = FileLock(folder / _LOCK, timeout=0).acquire()

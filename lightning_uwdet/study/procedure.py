@@ -17,6 +17,7 @@ from lightning_uwdet.core.errors import UwdetError, check_range
 from lightning_uwdet.reports.study import write_study_report
 from lightning_uwdet.study.design import Design, read_design
 from lightning_uwdet.study.folder import (
+    LOG,
     Record,
     Timing,
     claim_folder,
@@ -97,7 +98,7 @@ def run_study(
     with claim_folder(folder):
         earlier = read_record(folder)
         logger.info("Checking %d variants", len(design.variants))
-        variants, gpu_count = check_variants(design, fit_flags or [], folder / "log.txt")
+        variants, gpu_count = check_variants(design, fit_flags or [], folder / LOG)
         slots = device_slots(gpu_count, gpus, runs_per_device)
         record, jobs = _lay_out(folder, design, variants, earlier)
         pending = [job for job in jobs if not job.latest("results.json")]
@@ -154,7 +155,7 @@ def _measure(folder: Path, jobs: Sequence[Job], earlier: Timing | None, device: 
     logger.info("Timing %d variants", len(models))
     was_idle = psutil.cpu_percent(interval=0.5) < _BUSY_PERCENT
     imports = sorted({module for job in finished for module in job.variant.imports})
-    answer = ask_worker("measure", {"models": models, "imports": imports, "device": device}, folder / "log.txt")
+    answer = ask_worker("measure", {"models": models, "imports": imports, "device": device}, folder / LOG)
     return Timing(answer["machine"], host, was_idle, {name: Cost(**cost) for name, cost in answer["costs"].items()})
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from lightning_uwdet.core.errors import UwdetError
-from lightning_uwdet.study.folder import latest_file, seed_folder
+from lightning_uwdet.study.folder import LOG, latest_file, seed_folder
 from lightning_uwdet.study.processes import Tethered
 from lightning_uwdet.study.variants import DataDigests, Variant
 
@@ -124,4 +124,4 @@ def _start(job: Job, slot: str | None, at_once: int, cache_gb: float) -> Tethere
     arguments = [f"--{flag}={value}" for flag, value in flags.items()]
     arguments += [f"--import={module}" for module in job.variant.imports]
     logger.info("%s: %s%s", job.label, "resuming" if checkpoint else "starting", f" on GPU {slot}" if slot else "")
-    return Tethered("lightning_uwdet", ["fit", *arguments], folder / "log.txt", environment)
+    return Tethered("lightning_uwdet", ["fit", *arguments], folder / LOG, environment)

@@ -127,6 +127,13 @@ def test_a_change_during_the_study_stops_it(pretend, monkeypatch, tmp_path):
     assert len(pretend.started) == 1
 
 
+@pytest.mark.usefixtures("no_report")
+def test_a_folder_whose_check_failed_can_be_used_again(pretend, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/log.txt").touch()
+    assert pretend("--seeds=[0]").status == 0
+
+
 def test_a_folder_in_other_use_is_refused(pretend, tmp_path):
     with claim_folder(tmp_path / "out"):
         assert "another study is running" in pretend().stderr
