@@ -175,8 +175,9 @@ def dysample(w, x):
 
 @pytest.mark.parametrize("training_input", [False, True])
 @pytest.mark.parametrize(
-    "equations", [rfa, rcsa, c2icare, care, cbam, coordatt, imca, fasterblock, se, eca, irmb, di_spam, csa_convblock, dysample]
-)  # fmt: skip
+    "equations",
+    [rfa, rcsa, c2icare, care, cbam, coordatt, imca, fasterblock, se, eca, irmb, di_spam, csa_convblock, dysample],
+)
 def test_block_equals_its_equations(equations, training_input):
     torch.manual_seed(0)
     build = build_upsampler if equations is dysample else build_block

@@ -115,7 +115,12 @@ def test_every_block_exports_to_onnx_with_a_dynamic_batch(monkeypatch):
     onnxruntime = pytest.importorskip("onnxruntime")
     blocks = EveryBlock().eval().requires_grad_(False)
     program = torch.onnx.export(
-        blocks, (torch.randn(2, 16, 9, 6),), dynamic_shapes=[{0: "batch"}], input_names=["x"], verbose=False
+        blocks,
+        (torch.randn(2, 16, 9, 6),),
+        dynamic_shapes=[{0: "batch"}],
+        input_names=["x"],
+        optimize=False,
+        verbose=False,
     )
     session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), providers=["CPUExecutionProvider"])
     for batch in (1, 3):

@@ -50,6 +50,11 @@ BLOCK_OF = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _skip_random_weights(monkeypatch):
+    monkeypatch.setattr(nn.init, "kaiming_uniform_", lambda weight, **_: nn.init.zeros_(weight))
+
+
 @pytest.fixture(scope="module")
 def counts(shared):
     return json.loads((shared / "counts.json").read_text())
@@ -88,8 +93,14 @@ def layout_digest(network, arch):
     return hashlib.sha256("\n".join(lines).encode()).hexdigest(), len(shapes)
 
 
-def macs_at(network, size):
-    return conv_macs(count_operations(network.eval(), torch.zeros(1, 3, size, size)))
+def host_macs_at_640(network):
+    """A host has no pooled layers, so its convolutions grow exactly with the area. Hooks are quicker than a trace."""
+    macs = []
+    for conv in (module for module in network.modules() if isinstance(module, nn.Conv2d)):
+        conv.register_forward_hook(lambda conv, _, output: macs.append(output.numel() * conv.weight[0].numel()))
+    with torch.no_grad():
+        network.eval()(torch.zeros(1, 3, 32, 32))
+    return 400 * sum(macs)
 
 
 @pytest.mark.parametrize(
@@ -131,8 +142,12 @@ def test_fish_paper_table_1(context, parameters, gflops):
 
 @pytest.mark.parametrize(
     ("arch", "parameters", "digest"),
-    [("yolo11n", 2_624_080, "0676614a703f"), ("yolo26n", 2_572_280, "3da58f1c238a"), ("yolov8n", 3_157_200, "306cd7494ea6")],
-)  # fmt: skip
+    [
+        ("yolo11n", 2_624_080, "0676614a703f"),
+        ("yolo26n", 2_572_280, "3da58f1c238a"),
+        ("yolov8n", 3_157_200, "306cd7494ea6"),
+    ],
+)
 def test_released_models_have_the_same_tensors(arch, parameters, digest):
     network = build_network(arch, 80)
     assert count_parameters(network) == parameters
@@ -148,8 +163,7 @@ def test_hosts(counts, arch, classes):
     for form, model in (("unfused", network), ("fused", network.fused())):
         assert count_parameters(model) == expected[f"params_{form}"]
         assert paper_gflops(model, 640) == pytest.approx(expected[f"gflops_reference_{form}"], abs=1e-4)
-        # A host has no pooled layers, so its convolutions grow exactly with the area.
-        assert 400 * macs_at(model, 32) == expected[f"conv_macs_640_{form}"]
+        assert host_macs_at_640(model) == expected[f"conv_macs_640_{form}"]
 
 
 def test_every_reference_variant_is_checked(counts):
@@ -161,7 +175,7 @@ def test_every_reference_variant_is_checked(counts):
 def test_debris_variants(counts, name):
     expected, network = counts["paper1_yolo11n_nc15"][name], debris_model(name)
     assert count_parameters(network) == expected["params_unfused"]
-    assert macs_at(network, 640) == expected["conv_macs_640"]
+    assert conv_macs(count_operations(network.fused(), torch.zeros(1, 3, 640, 640))) == expected["conv_macs_640"]
     assert paper_gflops(network, 640) == pytest.approx(expected["gflops_reference_unfused"], abs=1e-4)
     layers = layer_parameters(network, "yolo11n")
     assert {number: layers[int(number)] for number in expected["layer_params"]} == expected["layer_params"]

@@ -2,7 +2,7 @@
 
 import sys
 import types
-from pathlib import PurePosixPath, PosixPath
+from pathlib import PosixPath, PurePosixPath
 
 import numpy as np
 import pytest

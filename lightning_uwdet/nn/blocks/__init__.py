@@ -82,8 +82,8 @@ def build_upsampler(name: str, channels: int) -> nn.Module:
 
 def block_options(block_class: type[nn.Module]) -> dict[str, Any]:
     """Return the keywords that a block takes after its width, with their defaults."""
-    _channels, *options = inspect.signature(block_class).parameters.values() or [None]
-    return {option.name: option.default for option in options if option}
+    options = list(inspect.signature(block_class).parameters.values())[1:]
+    return {option.name: option.default for option in options}
 
 
 def _resolve(name: str | type[nn.Module], *, allow_import: bool) -> tuple[type[nn.Module], dict[str, Any]]:
@@ -102,7 +102,6 @@ def _resolve(name: str | type[nn.Module], *, allow_import: bool) -> tuple[type[n
 
 
 def _construct(block_class: type[nn.Module], channels: int, options: Mapping[str, Any]) -> nn.Module:
-    call = ", ".join([str(channels), *(f"{key}={value!r}" for key, value in options.items())])
     try:
         return block_class(channels, **options)
     except Exception as error:  # a user's constructor may raise anything
@@ -111,6 +110,7 @@ def _construct(block_class: type[nn.Module], channels: int, options: Mapping[str
         cause = str(error)
         if unknown:
             cause = f"no option named {unknown!r}.{closest_match(unknown, known)} It has: {', '.join(known) or 'none'}."
+        call = ", ".join([str(channels), *(f"{key}={value!r}" for key, value in options.items())])
         raise UwdetError(f"cannot build {block_class.__name__}({call}): {cause}") from error
 
 
