@@ -12,7 +12,7 @@ class AccuracyCallback(AccuracyLogic, Callback):
     """Logs mAP, precision, recall and F1. `DetectionModule` adds it to the Trainer by itself."""
 
 
-class DetectionModule(ModuleLogic, LightningModule):
+class DetectionModule(ModuleLogic, LightningModule):  # type: ignore[misc]  # the logic is typed against the other package
     """Trains a detector."""
 
     accuracy_callback = AccuracyCallback

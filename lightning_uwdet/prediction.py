@@ -83,7 +83,7 @@ def predict(
                 picture = result.output / "pictures" / name
                 picture.parent.mkdir(parents=True, exist_ok=True)
                 write_image(picture, draw_detections(image, found, class_names))
-            for box, class_id, score in zip(found.xyxy.tolist(), found.class_ids, found.scores, strict=True):  # type: ignore[arg-type]
+            for box, class_id, score in zip(found.xyxy.tolist(), found.class_ids, found.scores, strict=True):
                 yield name, class_names[class_id], class_id, round(float(score), 5), *(round(edge, 2) for edge in box)
 
     write_csv(result.output / "detections.csv", DETECTION_COLUMNS, rows())

@@ -1,5 +1,6 @@
 """The command line: a table of verbs, each imported only when it is used."""
 
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -37,6 +38,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     if verb == "--version":
         print(VERSION)
         return
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack the letters of a class's name
     logger = logging.getLogger("lightning_uwdet")
     handler = logging.StreamHandler()
     logger.addHandler(handler)

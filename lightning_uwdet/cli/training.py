@@ -11,7 +11,8 @@ from typing import Any
 import yaml
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import TQDMProgressBar
-from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
+from lightning_fabric.utilities.exceptions import MisconfigurationException
+from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from lightning_uwdet.cli.invocation import Invocation
 from lightning_uwdet.cli.lightning_cli import DetectionCLI

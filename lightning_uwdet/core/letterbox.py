@@ -36,7 +36,9 @@ def resize(image: Image, size: tuple[int, int]) -> Image:
     resized: Array = image
     while resized.shape[1] >= 2 * size[0] and resized.shape[0] >= 2 * size[1]:
         resized = cv2.resize(resized, (resized.shape[1] // 2, resized.shape[0] // 2))
-    return resized if resized.shape[1::-1] == size else cv2.resize(resized, size)
+    if resized.shape[1::-1] != size:
+        resized = cv2.resize(resized, size)
+    return resized
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ class ImageCache:
         width, height = self.sizes[index].tolist()
         if index >= self._held:
             return read_image(self._paths[index], (width, height))
-        slot = np.frombuffer(self._pixels, np.uint8, 3 * width * height, self._offsets[index]).reshape(height, width, 3)
+        slot: Image = np.ndarray((height, width, 3), np.uint8, memoryview(self._pixels), self._offsets[index])
         # Two workers may race to fill a slot, but they write the same bytes.
         if not self._decoded[index]:
             slot[:] = read_image(self._paths[index], (width, height))

@@ -1,6 +1,7 @@
 """The small layers from which networks and blocks are made."""
 
 from collections.abc import Callable
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -44,8 +45,22 @@ class ConvUnit(Fusable):
         if hasattr(self.activation, "inplace"):
             self.activation.inplace = True  # type: ignore[assignment]
 
+    @classmethod
+    def of(cls, conv: nn.Conv2d, norm: nn.BatchNorm2d, activation: nn.Module) -> Self:
+        """Join layers that exist already."""
+        unit = cls(1, 1)
+        unit.conv, unit.norm, unit.activation = conv, norm, activation
+        return unit
+
     def forward(self, x: Tensor) -> Tensor:
-        return self.activation(self.norm(self.conv(x)))
+        conv, norm = self.conv, self.norm
+        if self.training and not norm.training and isinstance(norm, nn.BatchNorm2d):
+            # With frozen statistics BatchNorm is a scale and a shift, far cheaper on the kernel than on the output.
+            assert norm.running_mean is not None and norm.running_var is not None
+            scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+            shift = norm.bias - norm.running_mean * scale
+            return self.activation(conv._conv_forward(x, conv.weight * scale[:, None, None, None], shift))
+        return self.activation(norm(conv(x)))
 
     def fuse(self) -> None:
         """Fold the BatchNorm into the convolution."""

@@ -62,7 +62,7 @@ def loss_terms(output: RawOutput, targets: Targets, height: int, width: int, *, 
 
 
 def _distribution_loss(logits: Tensor, cells: Tensor) -> Tensor:
-    """Distribution focal loss (Li et al., 2020): `(E, 4 * bins)` logits against `(E, 4)` distances, split over two bins."""
+    """Distribution focal loss (Li et al., 2020) of `(E, 4 * bins)` logits against `(E, 4)` distances."""
     bins = logits.shape[1] // 4
     steps = torch.arange(bins, device=logits.device)
     wanted = (1 - (cells.clamp(0, bins - 1.01)[..., None] - steps).abs()).clamp(min=0)

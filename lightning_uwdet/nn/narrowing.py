@@ -8,6 +8,7 @@ from torch.distributions import Normal
 @torch.no_grad()
 def narrow(conv: nn.Conv2d, norm: nn.BatchNorm2d, next_conv: nn.Conv2d, next_norm: nn.BatchNorm2d, keep: int) -> None:
     """Keep the `keep` channels of conv, norm and ReLU that contribute most to the layer after them. In place."""
+    assert norm.running_mean is not None and norm.running_var is not None and next_norm.running_var is not None
     # After BatchNorm a channel is about normal, which gives the mean and variance of its ReLU without any data.
     centre, spread = norm.bias, norm.weight.abs() + 1e-8
     unit = Normal(0.0, 1.0)

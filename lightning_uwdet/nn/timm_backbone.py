@@ -7,10 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from lightning_uwdet.core.errors import UwdetError, closest_match, existing_path
-from lightning_uwdet.nn.layers import Fusable
+from lightning_uwdet.nn.layers import ConvUnit
 
 _STAGE_STRIDES = {"p2": 4, "p3": 8, "p4": 16, "p5": 32}
 
@@ -63,12 +62,11 @@ class Standardize(nn.Module):
         return (images - self.mean) / self.std
 
 
-class StagedBackbone(Fusable):
+class StagedBackbone(nn.Module):
     """A chain of layers, cut at each stride."""
 
     def __init__(self, features: Any, layers: list[nn.Module], make_stage: StageMaker) -> None:
         super().__init__()
-        self._is_mobile = _is_mobile(features)
         groups: dict[int, list[nn.Module]] = {}
         widths = {}
         probe = torch.zeros(1, 3, 64, 64)
@@ -87,14 +85,6 @@ class StagedBackbone(Fusable):
         p3 = self.p3(self.p2(self.stem(images)))
         p4 = self.p4(p3)
         return p3, p4, self.p5(p4)
-
-    def fuse(self) -> None:
-        """Fold the BatchNorms of MobileNets and EfficientNets, which declare each right after its convolution."""
-        for parent in list(self.modules()) if self._is_mobile else []:
-            for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
-                if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-                    setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm))
-                    setattr(parent, norm_name, getattr(norm, "act", nn.Identity()))
 
 
 class TappedBackbone(nn.Module):
@@ -117,14 +107,22 @@ class TappedBackbone(nn.Module):
         return self.p3(p3), self.p4(p4), self.p5(p5)
 
 
-def _is_mobile(features: Any) -> bool:
-    return type(features).__name__ in ("EfficientNetFeatures", "MobileNetV3Features")
-
-
 def _layers_in_order(features: Any) -> list[nn.Module] | None:
-    if _is_mobile(features):
+    if type(features).__name__ in ("EfficientNetFeatures", "MobileNetV3Features"):
+        _join_units(features)
         *stem, groups = features.children()
         # A closing 1x1 layer only widens the features for the classifier.
-        return [*stem, *(groups[:-1] if type(groups[-1][0]).__name__ == "ConvBnAct" else groups)]  # type: ignore[index,misc]
+        return [*stem, *(groups[:-1] if type(groups[-1][0]).__name__ == "ConvBnAct" else groups)]
     is_chain = type(features).__name__ == "FeatureListNet" and features.output_fmt == "NCHW"
     return list(features.children()) if is_chain and 4 in features.feature_info.reduction() else None
+
+
+def _join_units(features: nn.Module) -> None:
+    """Make each convolution and its BatchNorm a `ConvUnit`, which can fuse. MobileNets declare the two side by side."""
+    for parent in list(features.modules()):
+        for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
+            if type(conv) is nn.Conv2d and conv.bias is None and isinstance(norm, nn.BatchNorm2d):
+                plain = nn.BatchNorm2d(norm.num_features, norm.eps, norm.momentum)
+                plain.load_state_dict(norm.state_dict())
+                setattr(parent, conv_name, ConvUnit.of(conv, plain, getattr(norm, "act", nn.Identity())))
+                setattr(parent, norm_name, nn.Identity())

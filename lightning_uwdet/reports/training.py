@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,7 @@ _COMPARED_IMAGES, _CELL = 8, 512
 def plot_history(history: Sequence[Mapping[str, float]], path: Path) -> None:
     """Plot the rows of `metrics.csv` against the epoch, with a dotted line where a freezing phase begins."""
     new_phases = [
-        row["epoch"] for before, row in zip(history, history[1:], strict=False) if row["phase"] != before["phase"]
+        row["epoch"] for before, row in pairwise(history) if row["phase"] != before["phase"]
     ]
     with styled_figure(10, 5.4) as figure:
         for axes, (title, columns) in zip(figure.subplots(2, 3).flat, _PANELS.items(), strict=True):

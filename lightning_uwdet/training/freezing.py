@@ -2,17 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch import nn
 
 from lightning_uwdet.core.errors import UwdetError, check_range
 from lightning_uwdet.data.progress import Trainer, agreed_progress, run_timer
-from lightning_uwdet.nn.network import Network
 from lightning_uwdet.training.optimization import Schedule, Span
+from lightning_uwdet.training.trainable import train_only
 
 
 @dataclass
@@ -41,20 +39,6 @@ PAPER_PHASES = (
 )
 
 
-def freeze_all_but(network: Network, parts: Sequence[str]) -> None:
-    """Let only these parts train, and whatever has no pretrained weights. Frozen BatchNorm keeps its statistics."""
-    trained = {module for part in parts for module in (network if part == "all" else network.part(part)).modules()}
-    for name, module in network.named_modules():
-        own = [f"{name}.{leaf}" for leaf, _ in module.named_parameters(recurse=False)]
-        own += [f"{name}.running_mean"] if getattr(module, "running_mean", None) is not None else []
-        is_frozen = module not in trained and network.pretrained_names.issuperset(own)
-        for parameter in module.parameters(recurse=False):
-            parameter.requires_grad_(not is_frozen)
-            parameter.grad = None
-        if isinstance(module, nn.modules.batchnorm._NormBase):
-            module.training = not is_frozen
-
-
 class FreezingLogic:
     """Unfreezes a network in phases, each with a fresh optimiser state, warm-up and schedule."""
 
@@ -73,12 +57,7 @@ class FreezingLogic:
         self._is_applied = False
 
     def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
-        if stage != "fit":
-            return
         self._index, self._is_applied = None, False
-        if hasattr(trainer.strategy, "_ddp_kwargs"):
-            # Freezing happens after DDP has wrapped the network; weights frozen before that would never be synchronised.
-            trainer.strategy._ddp_kwargs["find_unused_parameters"] = True
 
     def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
         for part in {part for phase in self.phases for part in phase.parts} - {"all"}:
@@ -108,11 +87,8 @@ class FreezingLogic:
             settings = replace(pl_module.optimization, **{key: new for key, new in changes.items() if new is not None})
             pl_module.span = Span(settings, bounds[index], bounds[index + 1], self._first_batch)
             pl_module.phase = index + 1
-            freeze_all_but(pl_module.network, phase.parts)
+            train_only(pl_module.network, settings, phase.parts)
             self._is_applied = True
-
-    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
-        freeze_all_but(pl_module.network, ["all"])
 
     def state_dict(self) -> dict[str, Any]:
         return {"index": self._index, "first_batch": self._first_batch}

@@ -31,6 +31,7 @@ from lightning_uwdet.training.starting_point import (
     load_starting_weights,
     refuse_change,
 )
+from lightning_uwdet.training.trainable import train_only
 
 if TYPE_CHECKING:
     from pytorch_lightning import LightningModule as _Base
@@ -100,7 +101,7 @@ class ModuleLogic(_Base):
             backbone=self._card.backbone,
             class_towers=self._card.class_towers,
             block_dropout=block_dropout,
-        ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        ).to(memory_format=torch.channels_last)
         self.optimization = optimization or Optimization()
         self.image_size: int | None = None
         self.span, self.phase, self.batches_done = Span(self.optimization), 1, 0
@@ -113,7 +114,7 @@ class ModuleLogic(_Base):
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: str | Path, map_location: Any = None, **options: Any) -> Self:  # type: ignore[override]
-        """Open a `.ckpt` or an Ultralytics `.pt`. Unlike Lightning's method, this imports nothing that the file names."""
+        """Open a `.ckpt` or an Ultralytics `.pt`. Unlike Lightning's method, it imports nothing the file names."""
         module = cls(read_model(checkpoint_path).card.class_names, weights=checkpoint_path, **options)
         module.load_starting_weights()
         return module.to(map_location) if isinstance(map_location, str | torch.device) else module
@@ -172,7 +173,7 @@ class ModuleLogic(_Base):
             self._average.updates, self.batches_done = self._restored["average_updates"], self._restored["batches_done"]
             torch.set_rng_state(self._restored["random_state"])
             self._restored = {}
-        self.network.train()
+        train_only(self.network, self.optimization)
         self._forward: Callable[[Tensor], tuple[RawOutput, ...]] = self._run
         if self._compile:
             self._forward = torch.compile(self._run, mode="reduce-overhead", dynamic=False)
@@ -213,11 +214,15 @@ class ModuleLogic(_Base):
             self._average.share_statistics()
             self.network.load_state_dict(self._average.network.state_dict())
         self._average = None
+        self.network.train().requires_grad_(True)
         del self._forward  # a compiled function cannot be copied or pickled
 
     def setup(self, stage: str) -> None:
         if self._average:  # an interrupted fit left its average behind
             self.on_fit_end()
+        if hasattr(self.trainer.strategy, "_ddp_kwargs"):
+            # Weights are frozen after DDP has wrapped them; any frozen earlier would never be synchronised again.
+            self.trainer.strategy._ddp_kwargs["find_unused_parameters"] = True
 
     def on_validation_start(self) -> None:
         if self._average:

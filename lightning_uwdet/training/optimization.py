@@ -30,6 +30,8 @@ class Optimization:
         optimizer: `muon` (AdamW for vectors), `adamw`, `sgd` (Nesterov) or `musgd`.
         learning_rate: The peak rate.
         backbone_rate_factor: Multiplies the rate of the backbone's pretrained weights.
+        frozen_statistics: A pretrained timm backbone keeps its BatchNorm statistics.
+        frozen_stages: So many of its first stages (`stem`, `p2`, ...) do not train, unless a freezing phase names them.
         final_rate_factor: The rate at the end, as a share of the peak.
         schedule: How the rate falls from the one to the other.
         momentum: SGD's momentum, or AdamW's first beta.
@@ -46,6 +48,8 @@ class Optimization:
     optimizer: Literal["muon", "adamw", "sgd", "musgd"] = "muon"
     learning_rate: float = 0.004
     backbone_rate_factor: float = 1.0
+    frozen_statistics: bool = True
+    frozen_stages: int = 2
     final_rate_factor: float = 0.01
     schedule: Schedule = "linear"
     momentum: float = 0.937

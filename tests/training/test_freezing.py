@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 import torch
 from pytorch_lightning import Trainer
@@ -20,7 +22,7 @@ def changes_by_epoch(fit, module, **options):
 
     callbacks = [ProgressiveFreezing(), LambdaCallback(on_train_start=note, on_train_epoch_end=note)]
     trainer = fit(module, callbacks=callbacks, **options)
-    pairs = zip(states, states[1:], strict=False)
+    pairs = pairwise(states)
     return [{name for name in after if not torch.equal(before[name], after[name])} for before, after in pairs], trainer
 
 

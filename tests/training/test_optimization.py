@@ -53,7 +53,8 @@ def test_muon_equals_torchs_own_on_a_matrix():
 
 @pytest.mark.parametrize(("schedule", "remaining"), [("linear", 0.75), ("cosine", (1 + math.sqrt(0.5)) / 2)])
 def test_the_rate_warms_up_and_then_follows_its_schedule(schedule, remaining):
-    settings = Optimization("sgd", 0.01, 1, 0.01, schedule, 0.937, 5e-4, 3, 100, 1, warmup_bias_rate=0.1)
+    warmup = {"warmup_epochs": 3, "warmup_min_steps": 100, "warmup_max_share": 1}
+    settings = Optimization("sgd", 0.01, schedule=schedule, momentum=0.937, warmup_bias_rate=0.1, **warmup)
     network = build_network("yolo11n", 3)
     optimizer = build_optimizer(network, settings, fused=False)
     by_role = {group["role"]: group for group in optimizer.param_groups}

@@ -21,7 +21,8 @@ class Gate(torch.nn.Module):
         return x * self.gain
 
 data = DetectionDataModule(sys.argv[1], image_size=64, batch_size=8)
-module = DetectionModule(class_names=data.class_names, weights=sys.argv[2], blocks=dict(context="c2icare", p3_post=Gate))
+blocks = dict(context="c2icare", p3_post=Gate)
+module = DetectionModule(class_names=data.class_names, weights=sys.argv[2], blocks=blocks)
 trainer = Trainer(max_epochs=3, accelerator="cpu", callbacks=[ProgressiveFreezing()])
 trainer.fit(module, datamodule=data)
 assert module.phase == 3 and "val/map" in trainer.callback_metrics
