@@ -44,11 +44,11 @@ def training(
             torch.cuda.synchronize()
         ends.append(time.perf_counter())
 
-    datamodule = DetectionDataModule(data, size, batch, WHOLE_IMAGES)
+    datamodule = DetectionDataModule(data, size, batch, WHOLE_IMAGES, oversample_rare=0)
     # yolo11n trains as the peer's does: AdamW, with a step for every 64 images. uwdet keeps its default recipe.
     is_yolo = arch.startswith("yolo")
     optimization = Optimization(optimizer="adamw", learning_rate=0.001) if is_yolo else None
-    module = DetectionModule(datamodule.class_names, arch, pretrained=False, optimization=optimization, compile=compile)
+    module = DetectionModule(datamodule.class_names, arch, optimization=optimization, compile=compile)
     trainer = Trainer(
         accelerator=device,
         devices=1,
@@ -86,7 +86,7 @@ def export(classes: int, size: int) -> str:
 
 def memory(data: str, size: int, cache_gb: float) -> float:
     """Return the MB that this process and two workers hold after an epoch of batches, shared pages counted once."""
-    loader = DetectionDataModule(data, size, workers=2, cache_gb=cache_gb).train_dataloader()
+    loader = DetectionDataModule(data, size, 16, workers=2, cache_gb=cache_gb).train_dataloader()
     for _ in loader:
         pass
     processes = [psutil.Process(), *psutil.Process().children()]

@@ -87,11 +87,14 @@ def accuracy(data: str, device: str, minutes: float, images: list[str]) -> list[
     """Train YOLO11n for this long, and return each image's rows of box, score and class.
 
     A small input, AdamW, no accumulation and a short warm-up learn much faster from random weights than the defaults.
+    Suppression at IoU 0.55, which uwdet uses, is given to the peer too.
     """
     model = best_model("yolo11n")
     recipe = {"optimizer": "AdamW", "lr0": 0.002, "nbs": 16, "warmup_epochs": 0.5, "close_mosaic": 5}
     train(model, data, device, imgsz=320, batch=16, time=minutes / 60, **recipe)
-    metrics = model.val(data=data, imgsz=320, device=0 if device != "cpu" else "cpu", save_json=True, plots=False)
+    metrics = model.val(
+        data=data, imgsz=320, device=0 if device != "cpu" else "cpu", iou=0.55, save_json=True, plots=False
+    )
     rows = {Path(image).stem: [] for image in images}
     for found in json.loads((Path(metrics.save_dir) / "predictions.json").read_text()):
         left, top, width, height = found["bbox"]

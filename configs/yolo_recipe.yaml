@@ -10,6 +10,7 @@ model:
     max_gradient_norm: 10.0
     average_decay: 0.9999
     average_ramp_steps: 2000
+    class_gain: 0.5
 data:
   image_size: 640
   oversample_rare: 0.0

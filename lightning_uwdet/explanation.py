@@ -11,8 +11,8 @@ from tqdm import tqdm
 from lightning_uwdet.analysis.eigencam import eigencam
 from lightning_uwdet.core.arrays import Array, Image
 from lightning_uwdet.core.detections import Detections
-from lightning_uwdet.core.errors import UwdetError, existing_path, unknown_choice
-from lightning_uwdet.core.images import list_images, read_image, write_image
+from lightning_uwdet.core.errors import UwdetError, unknown_choice
+from lightning_uwdet.core.images import read_image, source_images, write_image
 from lightning_uwdet.core.letterbox import Letterbox, resize, scaled_size
 from lightning_uwdet.core.outputs import output_folder
 from lightning_uwdet.loading import load
@@ -63,10 +63,7 @@ def explain(
 
     if stage not in STAGES:
         raise unknown_choice("stage", stage, STAGES)
-    source = existing_path(source, "source")
-    root, paths = (source, list_images(source)) if source.is_dir() else (source.parent, [source])
-    if not paths:
-        raise UwdetError(f"source {str(source)!r} holds no images.")
+    root, paths = source_images(source)
     detector = load(model, score_threshold=score_threshold, image_size=image_size, device=device)
     features: list[Array] = []
     part = detector.backend.network.part(stage)  # type: ignore[attr-defined]

@@ -8,8 +8,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from lightning_uwdet.core.detections import Detections
-from lightning_uwdet.core.errors import UwdetError, existing_path
-from lightning_uwdet.core.images import list_images, write_image
+from lightning_uwdet.core.images import source_images, write_image
 from lightning_uwdet.core.outputs import output_folder
 from lightning_uwdet.formats.coco_results import write_coco_results
 from lightning_uwdet.formats.tables import write_csv
@@ -60,10 +59,7 @@ def predict(
         image_size: The long side to which images are scaled.
         device: A torch device. By default a GPU where there is one.
     """
-    source = existing_path(source, "source")
-    root, paths = (source, list_images(source)) if source.is_dir() else (source.parent, [source])
-    if not paths:
-        raise UwdetError(f"source {str(source)!r} holds no images.")
+    root, paths = source_images(source)
     detector = load(
         model, score_threshold=score_threshold, iou_threshold=iou_threshold, image_size=image_size, device=device
     )

@@ -12,7 +12,7 @@ import numpy as np
 import PIL.Image
 
 from lightning_uwdet.core.arrays import Array, Image
-from lightning_uwdet.core.errors import UwdetError
+from lightning_uwdet.core.errors import UwdetError, existing_path
 from lightning_uwdet.core.letterbox import resize
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
@@ -45,6 +45,15 @@ def list_files(folder: Path) -> list[Path]:
 def list_images(folder: Path) -> list[Path]:
     """Return the image files among `list_files`."""
     return [path for path in list_files(folder) if is_image(path)]
+
+
+def source_images(source: str | Path) -> tuple[Path, list[Path]]:
+    """Return the images that a verb's `source` names, a file or a folder, and the folder that they lie below."""
+    source = existing_path(source, "source")
+    root, paths = (source, list_images(source)) if source.is_dir() else (source.parent, [source])
+    if not paths:
+        raise UwdetError(f"source {str(source)!r} holds no images.")
+    return root, paths
 
 
 def is_image(path: Path) -> bool:

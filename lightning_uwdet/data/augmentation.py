@@ -12,7 +12,8 @@ class Augmentation:
 
     Args:
         window: Train on square windows of this many pixels, cut from the scaled images around their objects. `auto`
-            sizes them to the dataset's objects. Null trains on whole images, with YOLO's mosaic geometry.
+            sizes them to the dataset's objects. Null trains on whole images, with YOLO's mosaic geometry, as does
+            `auto` where objects are large.
         focus: The chance that a window is placed over an object rather than anywhere.
         mosaic: The chance that a picture is made of four images.
         scale: Images are scaled by a factor within 1 plus or minus this.
@@ -30,10 +31,10 @@ class Augmentation:
         albumentations: Further transforms by name, with literal keywords, as in `Blur(p=0.01)`.
     """
 
-    window: int | Literal["auto"] | None = None
+    window: int | Literal["auto"] | None = "auto"
     focus: float = 0.7
     mosaic: float = 1.0
-    scale: float = 0.5
+    scale: float = 0.35
     translate: float = 0.1
     flip_horizontal: float = 0.5
     flip_vertical: float = 0.0

@@ -1,6 +1,7 @@
 """The logic of `DetectionDataModule`, for either Lightning package."""
 
 import os
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -34,9 +35,9 @@ class DataModuleLogic:
         self,
         path: str | Path,
         image_size: int | None = None,
-        batch_size: int = 16,
+        batch_size: int = 8,
         augmentation: Augmentation | None = None,
-        oversample_rare: float = 0.0,
+        oversample_rare: float = 0.3,
         class_map: dict[str, str | None] | None = None,
         skip_faulty: bool = False,
         workers: int | None = None,
@@ -98,10 +99,13 @@ class DataModuleLogic:
         return match_classes(self.dataset.split(name), class_names, self.class_map)
 
     def train_dataloader(self) -> DataLoader[Any]:
-        split, image_size, window = self._training_split(), self.image_size, self.augmentation.window
-        side = choose_window(split, image_size) if window == "auto" else int(window or image_size)
+        split, image_size, settings = self._training_split(), self.image_size, self.augmentation
+        if settings.window == "auto":
+            settings = replace(settings, window=choose_window(split, image_size))
         repeats = repeat_factors(split, self.oversample_rare)
-        pictures = TrainingPictures(split, self._cache("train", split), self.augmentation, side, repeats)
+        pictures = TrainingPictures(
+            split, self._cache("train", split), settings, int(settings.window or image_size), repeats
+        )
         # Not a draw from torch's generator: that would depend on how many weights the model initialised.
         seed = int(os.environ.get("PL_GLOBAL_SEED", torch.initial_seed()))
         ranks = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)

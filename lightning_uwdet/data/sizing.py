@@ -7,7 +7,7 @@ from lightning_uwdet.core.boxes import to_xywh
 from lightning_uwdet.core.letterbox import STRIDE
 from lightning_uwdet.core.split import Split
 
-SMALL_OBJECT_PIXELS = 24
+SMALL_OBJECT_PIXELS = 21
 IMAGE_SIZES = (320, 640)
 MIN_WINDOW = 256
 
@@ -19,10 +19,11 @@ def choose_image_size(split: Split) -> int:
     return _on_stride(np.clip(min(SMALL_OBJECT_PIXELS / small, native), *IMAGE_SIZES))
 
 
-def choose_window(split: Split, image_size: int) -> int:
-    """Return a window that holds nine objects in ten with room to spare. Smaller windows train faster."""
+def choose_window(split: Split, image_size: int) -> int | None:
+    """Return a window that holds nine objects in ten with room to spare, or None if that takes the whole image."""
     large = np.quantile(_relative_sides(split).max(axis=1), 0.9) * image_size
-    return min(_on_stride(max(1.5 * large, MIN_WINDOW)), image_size)
+    window = _on_stride(max(1.5 * large, MIN_WINDOW))
+    return window if window < image_size else None
 
 
 def _relative_sides(split: Split) -> Array:

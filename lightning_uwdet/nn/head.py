@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
+from itertools import cycle
 from typing import NamedTuple
 
 import torch
@@ -52,7 +53,7 @@ def decode_boxes(distances: Tensor, anchors: Anchors) -> Tensor:
     bins = distances.shape[-1] // 4
     if bins > 1:
         steps = torch.arange(bins, device=distances.device, dtype=distances.dtype)
-        distances = (distances.unflatten(-1, (4, bins)).softmax(-1) * steps).sum(-1)
+        distances = distances.unflatten(-1, (4, bins)).softmax(-1) @ steps
     pixels = distances * anchors.strides
     return torch.cat([anchors.centres - pixels[..., :2], anchors.centres + pixels[..., 2:]], dim=-1)
 
@@ -61,7 +62,7 @@ class Towers(nn.Module):
     """For each level, an optional shared trunk and then a box tower and a class tower.
 
     Args:
-        widths: The channels of each level.
+        widths: The channels of each level. With a single width, one set of layers serves all levels.
         box_tower: Builds a level's box tower from its width. It ends in a plain convolution.
         class_tower: Likewise.
         trunk: Builds the layers that a level's two towers share.
@@ -78,17 +79,17 @@ class Towers(nn.Module):
         self.trunks = nn.ModuleList(trunk(width) for width in widths)
         self.box_towers = nn.ModuleList(box_tower(width) for width in widths)
         self.class_towers = nn.ModuleList(class_tower(width) for width in widths)
-        for box, classes, stride in zip(self.box_towers, self.class_towers, STRIDES, strict=True):
+        for box, classes, stride in zip(self.box_towers, self.class_towers, STRIDES, strict=False):
             box_bias, class_bias = (list(tower.parameters())[-1] for tower in (box, classes))
             nn.init.constant_(box_bias, 2.0)
             # The prior is five objects in a 640-pixel image, so that the first steps do not drown in background.
             nn.init.constant_(class_bias, math.log(5 / len(class_bias) / (640 / stride) ** 2))
 
     def forward(self, features: Sequence[Tensor]) -> RawOutput:
-        shared = [trunk(level) for trunk, level in zip(self.trunks, features, strict=True)]
+        shared = [trunk(level) for trunk, level in zip(cycle(self.trunks), features)]
 
         def run(towers: nn.ModuleList) -> Tensor:
-            maps = (tower(level) for tower, level in zip(towers, shared, strict=True))
+            maps = (tower(level) for tower, level in zip(cycle(towers), shared))
             return torch.cat([output.permute(0, 2, 3, 1).flatten(1, 2) for output in maps], dim=1)
 
         return RawOutput(run(self.box_towers), run(self.class_towers))

@@ -12,7 +12,14 @@ BOX_GAIN, CLASS_GAIN, DISTANCE_GAIN = 7.5, 0.5, 1.5
 
 
 def detection_loss(
-    outputs: tuple[RawOutput, ...], targets: Targets, height: int, width: int, *, needs_nms: bool, progress: float
+    outputs: tuple[RawOutput, ...],
+    targets: Targets,
+    height: int,
+    width: int,
+    *,
+    needs_nms: bool,
+    progress: float,
+    class_gain: float = CLASS_GAIN,
 ) -> tuple[Tensor, Tensor]:
     """Return the loss to minimise, and the deployed towers' three `TERMS` for logging.
 
@@ -23,16 +30,25 @@ def detection_loss(
         width: Likewise.
         needs_nms: False if the deployed towers are one-to-one.
         progress: The share of the run that is done. A dual head's weight moves to its one-to-one towers with it.
+        class_gain: The weight of the class term.
     """
-    deployed = loss_terms(outputs[-1], targets, height, width, one_to_one=not needs_nms)
+    deployed = loss_terms(outputs[-1], targets, height, width, one_to_one=not needs_nms, class_gain=class_gain)
     if len(outputs) == 1:
         return deployed.sum(), deployed.detach()
     many_share = 0.1 + 0.7 * (1 - progress)
-    one_to_many = loss_terms(outputs[0], targets, height, width)
+    one_to_many = loss_terms(outputs[0], targets, height, width, class_gain=class_gain)
     return many_share * one_to_many.sum() + (1 - many_share) * deployed.sum(), deployed.detach()
 
 
-def loss_terms(output: RawOutput, targets: Targets, height: int, width: int, *, one_to_one: bool = False) -> Tensor:
+def loss_terms(
+    output: RawOutput,
+    targets: Targets,
+    height: int,
+    width: int,
+    *,
+    one_to_one: bool = False,
+    class_gain: float = CLASS_GAIN,
+) -> Tensor:
     """Return one set of towers' `TERMS` with their gains, computed in float32 whatever the network's precision."""
     with torch.autocast(output.logits.device.type, enabled=False):
         distances, logits = output.distances.float(), output.logits.float()
@@ -57,7 +73,7 @@ def loss_terms(output: RawOutput, targets: Targets, height: int, width: int, *, 
         classes = background - (logits.flatten().index_select(0, labelled) * chosen.weights).sum()
 
         box, distance = (box * chosen.weights).sum(), (distance * chosen.weights).sum()
-        terms = torch.stack([BOX_GAIN * box, CLASS_GAIN * classes, DISTANCE_GAIN * distance])
+        terms = torch.stack([BOX_GAIN * box, class_gain * classes, DISTANCE_GAIN * distance])
         return terms / chosen.weights.sum().clamp(min=1)
 
 

@@ -50,6 +50,18 @@ def wrap_backbone(features: Any, make_stage: StageMaker) -> nn.Module:
     return TappedBackbone(features, make_stage) if layers is None else StagedBackbone(features, layers, make_stage)
 
 
+@torch.no_grad()
+def absorb_standardization(features: Any) -> None:
+    """Move the input's shift and scale into a MobileNet's first layer, which saves a pass over the image.
+
+    The result is exact except along the image's edge, where the padding now stands for black instead of the mean.
+    """
+    mean, std = (torch.tensor(features.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
+    features.conv_stem.weight /= std
+    features.bn1.running_mean += (features.conv_stem.weight * mean).sum((1, 2, 3))
+    features.pretrained_cfg = features.pretrained_cfg | {"mean": (0.0,) * 3, "std": (1.0,) * 3}
+
+
 class Standardize(nn.Module):
     """Shift and scale RGB in [0, 1] as the backbone's pretraining did."""
 
@@ -57,9 +69,10 @@ class Standardize(nn.Module):
         super().__init__()
         mean, std = (torch.tensor(features.pretrained_cfg[key]).view(1, 3, 1, 1) for key in ("mean", "std"))
         self.mean, self.std = nn.Buffer(mean), nn.Buffer(std)
+        self.is_needed = bool(mean.any() or (std != 1).any())
 
     def forward(self, images: Tensor) -> Tensor:
-        return (images - self.mean) / self.std
+        return (images - self.mean) / self.std if self.is_needed else images
 
 
 class StagedBackbone(nn.Module):

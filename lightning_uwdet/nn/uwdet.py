@@ -8,79 +8,76 @@ from torch import Tensor, nn
 
 from lightning_uwdet.nn.head import Head, Towers
 from lightning_uwdet.nn.layers import BlockFactory, ConvUnit
-from lightning_uwdet.nn.narrowing import narrow
 from lightning_uwdet.nn.network import Network
 from lightning_uwdet.nn.slots import SlotFiller, Stage
-from lightning_uwdet.nn.timm_backbone import create_features, wrap_backbone
+from lightning_uwdet.nn.timm_backbone import absorb_standardization, create_features, wrap_backbone
 
 ReluUnit = partial(ConvUnit, activation=nn.ReLU)
 LinearUnit = partial(ConvUnit, activation=nn.Identity)
 
+DISTANCE_BINS = 16
+IOU_THRESHOLD = 0.55
+"""For suppression. YOLO's 0.7 lets a second, looser box of an object through, which costs AP and inflates counts."""
+
 
 @dataclass(frozen=True)
 class UwdetDesign:
-    """One size of the family."""
+    """One size of the family.
+
+    Attributes:
+        backbone: A timm model.
+        width: Of the neck and the head.
+        skipped_blocks: Closing residual blocks of that backbone, left out for speed. The layers before them are not
+            disturbed, whereas removing channels or earlier blocks spoils the pretrained features.
+    """
 
     backbone: str
     width: int
     skipped_blocks: tuple[str, ...] = ()
-    stem_width: int | None = None
-    p3_hidden: int | None = None
-    bins: int = 1
-    kernel: int = 5
-    expansion: int = 2
-    depth: int = 1
-    trunk: int = 1
-    tower: int = 0
 
     def build(self, classes: int, slots: SlotFiller, *, backbone: str | None, pretrained: bool | str) -> Network:
-        """Assemble the network, on its own backbone or the one named."""
+        """Assemble the network, on its own backbone or the whole of the one named."""
         features = create_features(backbone or self.backbone, pretrained)
         if backbone is None:
-            self._trim(features)
+            absorb_standardization(features)
+            for name in self.skipped_blocks:
+                features.set_submodule(name, nn.Identity())
 
         def backbone_stage(name: str, body: nn.Module, channels: int) -> Stage:
             # Pretrained layers have no bottleneck of ours, so a `unit` block brings its own.
             if unit := slots.factory(f"{name}_unit"):
-                body.add_module("slotted", Mixer(channels, unit))
+                body = nn.Sequential(*body.children(), Mixer(channels, unit))
             return slots.stage(name, body, channels)
 
-        trunk: Any = wrap_backbone(features, backbone_stage)
-        wide = trunk.p5.channels
+        staged: Any = wrap_backbone(features, backbone_stage)
+        wide = staged.p5.channels
         replacement = slots.factory("context")
         context = replacement(wide) if replacement else Mixer(wide, slots.factory("context_unit"), expansion=1)
-        neck = AdditiveNeck((trunk.p3.channels, trunk.p4.channels, wide), self, slots)
-
-        def separable(width: int, count: int) -> list[nn.Module]:
-            return [
-                m for _ in range(count) for m in (LinearUnit(width, width, 3, groups=width), ReluUnit(width, width))
-            ]
-
+        neck = AdditiveNeck((staged.p3.channels, staged.p4.channels, wide), self.width, slots)
+        # One head serves all levels, so that what it learns from common sizes helps with rare ones.
         towers = Towers(
-            [self.width] * 3,
-            box_tower=lambda width: nn.Sequential(*separable(width, self.tower), nn.Conv2d(width, 4 * self.bins, 1)),
-            class_tower=lambda width: nn.Sequential(*separable(width, self.tower), nn.Conv2d(width, classes, 1)),
-            trunk=lambda width: nn.Sequential(*separable(width, self.trunk)),
+            [self.width],
+            box_tower=lambda width: nn.Sequential(nn.Conv2d(width, 4 * DISTANCE_BINS, 1)),
+            class_tower=lambda width: nn.Sequential(nn.Conv2d(width, classes, 1)),
+            trunk=_head_trunk,
         )
-        return Network(trunk, slots.stage("context", context, wide), neck, Head(towers))
+        return Network(staged, slots.stage("context", context, wide), neck, Head(towers))
 
-    def _trim(self, features: Any) -> None:
-        for name in self.skipped_blocks:
-            features.set_submodule(name, nn.Identity())
-        if self.stem_width:
-            after = features.blocks[0][0]
-            narrow(features.conv_stem, features.bn1, after.conv, after.bn1, self.stem_width)
-        if self.p3_hidden:
-            first, after = features.blocks[1]
-            narrow(first.conv, first.bn1, after.conv, after.bn1, self.p3_hidden)
+
+def _head_trunk(width: int) -> nn.Module:
+    """A separable layer without BatchNorm, whose one set of statistics could not suit three levels."""
+    spatial, mixing = nn.Conv2d(width, width, 3, padding=1, groups=width, bias=False), nn.Conv2d(width, width, 1)
+    nn.init.kaiming_normal_(spatial.weight, nonlinearity="linear")
+    nn.init.kaiming_normal_(mixing.weight, nonlinearity="relu")
+    return nn.Sequential(spatial, mixing, nn.ReLU(inplace=True))
 
 
 class Mixer(nn.Module):
     """A residual block: a wide depthwise convolution, the `unit` slot, then a two-layer mix of channels."""
 
-    def __init__(self, channels: int, unit: BlockFactory | None, *, expansion: int = 2, kernel: int = 5) -> None:
+    def __init__(self, channels: int, unit: BlockFactory | None, *, expansion: int = 2) -> None:
         super().__init__()
-        self.spatial = LinearUnit(channels, channels, kernel, groups=channels)
+        self.spatial = LinearUnit(channels, channels, 5, groups=channels)
         self.unit = unit(channels) if unit else nn.Identity()
         self.expand = ReluUnit(channels, expansion * channels)
         self.project = LinearUnit(expansion * channels, channels)
@@ -94,14 +91,11 @@ class Mixer(nn.Module):
 class AdditiveNeck(nn.Module):
     """A top-down and a bottom-up pass at one width, adding where YOLO concatenates."""
 
-    def __init__(self, in_channels: tuple[int, int, int], design: UwdetDesign, slots: SlotFiller) -> None:
+    def __init__(self, in_channels: tuple[int, int, int], width: int, slots: SlotFiller) -> None:
         super().__init__()
-        width = design.width
 
         def stage(name: str) -> Stage:
-            unit = slots.factory(f"{name}_unit")
-            mixers = (Mixer(width, unit, expansion=design.expansion, kernel=design.kernel) for _ in range(design.depth))
-            return slots.stage(name, nn.Sequential(*mixers), width)
+            return slots.stage(name, Mixer(width, slots.factory(f"{name}_unit")), width)
 
         def downsampler() -> nn.Module:
             return nn.Sequential(LinearUnit(width, width, 3, stride=2, groups=width), LinearUnit(width, width))

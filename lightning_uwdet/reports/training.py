@@ -28,9 +28,7 @@ _COMPARED_IMAGES, _CELL = 8, 512
 
 def plot_history(history: Sequence[Mapping[str, float]], path: Path) -> None:
     """Plot the rows of `metrics.csv` against the epoch, with a dotted line where a freezing phase begins."""
-    new_phases = [
-        row["epoch"] for before, row in pairwise(history) if row["phase"] != before["phase"]
-    ]
+    new_phases = [row["epoch"] for before, row in pairwise(history) if row["phase"] != before["phase"]]
     with styled_figure(10, 5.4) as figure:
         for axes, (title, columns) in zip(figure.subplots(2, 3).flat, _PANELS.items(), strict=True):
             for column in columns:

@@ -20,6 +20,7 @@ from lightning_uwdet.nn.loss import TERMS, detection_loss
 from lightning_uwdet.nn.model_files import CARD_KEY, WEIGHTS_PREFIX, read_model
 from lightning_uwdet.nn.network import decode, to_network_input
 from lightning_uwdet.nn.slots import Blocks
+from lightning_uwdet.nn.uwdet import IOU_THRESHOLD as UWDET_IOU_THRESHOLD
 from lightning_uwdet.runtime.selection import MAP_SCORE_THRESHOLD, select_detections
 from lightning_uwdet.training.allocator import keep_freed_memory
 from lightning_uwdet.training.averaging import WeightAverage
@@ -93,7 +94,8 @@ class ModuleLogic(_Base):
             backbone,
             class_towers,
         )
-        self._card = inherit_architecture(card, weights) if arch is None and weights is not None else card
+        card = inherit_architecture(card, weights) if arch is None and weights is not None else card
+        self._card = replace(card, iou_threshold=UWDET_IOU_THRESHOLD) if card.arch.startswith("uwdet") else card
         self.network = build_network(
             self._card.arch,
             len(class_names),
@@ -252,8 +254,7 @@ class ModuleLogic(_Base):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if not all(values.isfinite().all() for values in checkpoint["state_dict"].values()):
             raise self._diverged("the weights are")
-        licence = {key: value for key, value in self._card.provenance.items() if key == "weights_licence"}
-        provenance = licence | {"lightning_uwdet": VERSION, "steps": self.global_step}
+        provenance = self._card.provenance | {"lightning_uwdet": VERSION, "steps": self.global_step}
         checkpoint[CARD_KEY] = replace(self.card, provenance=provenance).to_dict()
         if self._average is None:
             return
@@ -280,7 +281,8 @@ class ModuleLogic(_Base):
     def _follow(self, source: ModelCard) -> None:
         """Take over what belongs to loaded weights: their input size, and the licence that stays with them."""
         self.image_size = source.image_size
-        self._card = replace(self._card, provenance=source.provenance)
+        licence = {key: value for key, value in source.provenance.items() if key == "weights_licence"}
+        self._card = replace(self._card, provenance=licence)
 
     def _run(self, canvases: Tensor) -> tuple[RawOutput, ...]:
         return self.network(to_network_input(canvases))
@@ -288,9 +290,8 @@ class ModuleLogic(_Base):
     def _loss(self, outputs: tuple[RawOutput, ...], batch: Batch) -> tuple[Tensor, Tensor]:
         targets = Targets(batch.boxes[:, 0].long(), batch.boxes[:, 5].long(), batch.boxes[:, 1:5])
         height, width = batch.images.shape[1:3]
-        return detection_loss(
-            outputs, targets, height, width, needs_nms=self.network.needs_nms, progress=self._progress
-        )
+        options: dict[str, Any] = {"progress": self._progress, "class_gain": self.optimization.class_gain}
+        return detection_loss(outputs, targets, height, width, needs_nms=self.network.needs_nms, **options)
 
     def _report_training_losses(self) -> None:
         """Log the means of the epoch so far; their last values are the epoch's."""

@@ -29,7 +29,8 @@ class Optimization:
     Args:
         optimizer: `muon` (AdamW for vectors), `adamw`, `sgd` (Nesterov) or `musgd`.
         learning_rate: The peak rate.
-        backbone_rate_factor: Multiplies the rate of the backbone's pretrained weights.
+        backbone_rate_factor: Multiplies the rate of the backbone's pretrained weights. Other pretrained weights get
+            its square root.
         frozen_statistics: A pretrained timm backbone keeps its BatchNorm statistics.
         frozen_stages: So many of its first stages (`stem`, `p2`, ...) do not train, unless a freezing phase names them.
         final_rate_factor: The rate at the end, as a share of the peak.
@@ -43,24 +44,26 @@ class Optimization:
         max_gradient_norm: Gradients are clipped to this total norm, unless the Trainer clips them; 0 for never.
         average_decay: The moving average of the weights is what is validated and saved; 0 for no averaging.
         average_ramp_steps: The decay rises from zero with this time constant.
+        class_gain: The weight of the class loss, beside 7.5 for boxes and 1.5 for distances.
     """
 
     optimizer: Literal["muon", "adamw", "sgd", "musgd"] = "muon"
-    learning_rate: float = 0.004
-    backbone_rate_factor: float = 1.0
+    learning_rate: float = 0.008
+    backbone_rate_factor: float = 0.035
     frozen_statistics: bool = True
     frozen_stages: int = 2
     final_rate_factor: float = 0.01
     schedule: Schedule = "linear"
-    momentum: float = 0.937
-    weight_decay: float = 0.0005
+    momentum: float = 0.9
+    weight_decay: float = 0.01
     warmup_epochs: float = 3.0
     warmup_min_steps: int = 100
-    warmup_max_share: float = 0.1
+    warmup_max_share: float = 0.05
     warmup_bias_rate: float = 0.0
     max_gradient_norm: float = 10.0
-    average_decay: float = 0.9999
-    average_ramp_steps: int = 2000
+    average_decay: float = 0.99
+    average_ramp_steps: int = 100
+    class_gain: float = 1.0
 
     def __post_init__(self) -> None:
         for kind, choices in (("optimizer", _OPTIMIZERS), ("schedule", _REMAINING)):
@@ -97,13 +100,13 @@ def build_optimizer(network: Network, settings: Optimization, *, fused: bool) ->
             is_norm = "Norm" in type(module).__name__
             role = "bias" if leaf == "bias" else "norm" if is_norm else "weight"
             # In Muon, a depthwise kernel's rows and a last layer's rows are unrelated to each other.
-            is_mixing = getattr(module, "groups", 1) == 1 and not (name.startswith("head.") and module.bias is not None)
+            is_mixing = getattr(module, "groups", 1) == 1 and not ("_towers." in name and module.bias is not None)
             is_matrix = role == "weight" and parameter.ndim > 1 and (settings.optimizer == "musgd" or is_mixing)
-            is_pretrained = name.startswith("backbone.") and name in network.pretrained_names
-            members[role, is_matrix, is_pretrained, ".class_towers." in name].append(parameter)
+            caution = (1.0 if name.startswith("backbone.") else 0.5) if name in network.pretrained_names else 0.0
+            members[role, is_matrix, caution, ".class_towers." in name].append(parameter)
     groups = [
-        {"params": parameters, "role": role, "matrices": is_matrix, "pretrained": pretrained, "classifier": classifier}
-        for (role, is_matrix, pretrained, classifier), parameters in members.items()
+        {"params": parameters, "role": role, "matrices": is_matrix, "caution": caution, "classifier": classifier}
+        for (role, is_matrix, caution, classifier), parameters in members.items()
     ]
     options: dict[str, Any] = {"fused": True} if fused else {"foreach": True}
     if "sgd" in settings.optimizer:
@@ -133,7 +136,7 @@ def apply_schedule(optimizer: torch.optim.Optimizer, span: Span, progress: float
     floor = settings.final_rate_factor
     rate = settings.learning_rate * (floor + (1 - floor) * _REMAINING[settings.schedule](within))
     for group in optimizer.param_groups:
-        factor = settings.backbone_rate_factor if group["pretrained"] else 1.0
+        factor = settings.backbone_rate_factor ** group["caution"]
         factor *= 3 if group["classifier"] and settings.optimizer == "musgd" else 1
         cold_rate = settings.warmup_bias_rate if group["role"] == "bias" else 0.0
         group["lr"] = warmth * rate * factor + (1 - warmth) * cold_rate

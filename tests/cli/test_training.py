@@ -46,7 +46,7 @@ def test_a_few_images_can_be_learnt_and_then_found(cli, flags, tmp_path):
         shutil.copytree(data.parent / "train" / kind, data.parent / "same" / kind)
     data.write_text(yaml.safe_dump(description | {"val": "same/images"}))
     still = [f"--data.augmentation.{name}=0" for name in ("mosaic", "scale", "hue", "saturation", "value", "water")]
-    length = ["--trainer.max_epochs=12", "--validations=1", "--data.oversample_rare=0"]
+    length = ["--trainer.max_epochs=20", "--validations=1", "--data.oversample_rare=0"]
     for index in range(28):  # longer epochs, with fewer checkpoints to write
         for kind, suffix in (("images", "jpg"), ("labels", "txt")):
             folder = data.parent / "train" / kind
@@ -55,7 +55,7 @@ def test_a_few_images_can_be_learnt_and_then_found(cli, flags, tmp_path):
     result = cli("fit", *flags, *still, *length, *sizes, f"--data.path={data}").json
     assert result["map50"] > 0.9
     assert result["leaked"] == 4
-    assert [bool(row["val/map"]) for row in history(result["run"])] == [False] * 11 + [True]
+    assert [bool(row["val/map"]) for row in history(result["run"])] == [False] * 19 + [True]
     source = data.parent / "same/images"
     found = cli("predict", "--model", result["checkpoint"], "--source", source, "--output", tmp_path / "out", "--json")
     assert found.json["detections"] >= 0.8 * result["boxes"]

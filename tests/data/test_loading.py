@@ -68,7 +68,7 @@ def test_what_a_worker_decodes_is_shared_up_to_the_cap(scenes, context):
 def test_small_objects_get_a_large_input_and_a_small_window():
     small, large = split_of([0] * 4, side=20), split_of([0] * 4, side=700)
     assert (choose_image_size(small), choose_window(small, 640)) == (640, 256)
-    assert (choose_image_size(large), choose_window(large, 320)) == (320, 320)
+    assert (choose_image_size(large), choose_window(large, 320)) == (320, None)
     low_resolution = replace(small, images=split_of([0], side=8, size=400).images)
     assert choose_image_size(low_resolution) == 416
 

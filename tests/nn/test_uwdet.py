@@ -6,8 +6,9 @@ from torch import nn
 
 from lightning_uwdet import DetectionModule, UwdetError
 from lightning_uwdet.nn.architectures import ARCHITECTURES, build_network
-from lightning_uwdet.nn.narrowing import narrow
+from lightning_uwdet.nn.layers import ConvUnit
 from lightning_uwdet.nn.slots import SLOTS
+from lightning_uwdet.nn.timm_backbone import absorb_standardization
 
 IMAGES = torch.rand(2, 3, 64, 96, generator=torch.Generator().manual_seed(0))
 ANCHOR_COUNT = 8 * 12 + 4 * 6 + 2 * 3
@@ -48,14 +49,23 @@ def test_another_backbone_gives_the_features_that_timm_does(backbone):
     assert network(IMAGES)[0].logits.shape == (2, ANCHOR_COUNT, 3)
 
 
-def test_narrowing_drops_the_constant_channels_and_keeps_the_output():
-    layers = nn.Sequential(nn.Conv2d(3, 8, 3, bias=False), nn.BatchNorm2d(8), nn.ReLU())
-    layers.extend([nn.Conv2d(8, 4, 3, bias=False), nn.BatchNorm2d(4)]).eval()
-    layers[1].weight.data[[1, 4, 6]], layers[1].bias.data[:] = 0, 0.7
-    before = layers(IMAGES)
-    narrow(layers[0], layers[1], layers[3], layers[4], keep=5)
-    assert layers[0].weight.shape == (5, 3, 3, 3)
-    torch.testing.assert_close(layers(IMAGES), before)
+def test_the_absorbed_standardization_is_exact_away_from_the_edge():
+    features = timm.create_model(ARCHITECTURES["uwdet-n"].backbone, features_only=True).eval()
+    mean, std = (torch.tensor(features.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
+    expected = features.bn1(features.conv_stem((IMAGES - mean) / std))
+    absorb_standardization(features)
+    torch.testing.assert_close(features.bn1(features.conv_stem(IMAGES))[..., 1:, 1:], expected[..., 1:, 1:])
+
+
+def test_a_unit_with_frozen_statistics_gives_batch_norms_outputs_and_gradients():
+    unit = ConvUnit(3, 5, 3)
+    unit(IMAGES)
+    results = []
+    for is_folded in (False, True):
+        unit.train(is_folded).norm.eval()
+        output = unit(IMAGES)
+        results.append((output, *torch.autograd.grad(output.square().mean(), list(unit.parameters()))))
+    torch.testing.assert_close(*results)
 
 
 def test_a_local_file_serves_as_the_pretrained_backbone(tmp_path):
@@ -63,7 +73,7 @@ def test_a_local_file_serves_as_the_pretrained_backbone(tmp_path):
     save_file(donor.state_dict(), tmp_path / "model.safetensors")
     module = DetectionModule(["cod"], pretrained=str(tmp_path / "model.safetensors"), blocks={"p4_post": "cbam"})
     module.load_starting_weights()
-    loaded = module.network.backbone.p4.body[0][0].pw_exp.conv.weight
+    loaded = module.network.backbone.p4.body[0][0].pw_exp.conv.conv.weight
     assert torch.equal(loaded, donor.blocks[2][0].pw_exp.conv.weight)
     assert all(name.startswith("backbone.") and ".post." not in name for name in module.network.pretrained_names)
 

@@ -1,11 +1,14 @@
 from itertools import pairwise
 
 import pytest
+import timm
 import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
+from safetensors.torch import save_file
 
 from lightning_uwdet import Phase, ProgressiveFreezing, UwdetError
+from lightning_uwdet.nn.architectures import ARCHITECTURES
 
 
 @pytest.fixture
@@ -13,14 +16,14 @@ def c2icare(trained_run):
     return {"weights": trained_run / "best.ckpt", "blocks": {"context": "c2icare"}}
 
 
-def changes_by_epoch(fit, module, **options):
+def changes_by_epoch(fit, module, freezing=True, **options):
     """Return the names of the parameters and buffers that each epoch changed, and the trainer."""
     states = []
 
     def note(_, module):
         states.append({name: values.clone() for name, values in module.network.state_dict().items()})
 
-    callbacks = [ProgressiveFreezing(), LambdaCallback(on_train_start=note, on_train_epoch_end=note)]
+    callbacks = [ProgressiveFreezing()] * freezing + [LambdaCallback(on_train_start=note, on_train_epoch_end=note)]
     trainer = fit(module, callbacks=callbacks, **options)
     pairs = pairwise(states)
     return [{name for name in after if not torch.equal(before[name], after[name])} for before, after in pairs], trainer
@@ -45,6 +48,17 @@ def test_a_block_without_pretrained_weights_trains_inside_a_frozen_stage(fit, c2
     in_backbone = {name for name in changed[0] if name.startswith("backbone")}
     assert in_backbone
     assert all(name.startswith("backbone.p3.post.") for name in in_backbone)
+
+
+def test_a_pretrained_timm_backbone_keeps_its_statistics_and_first_stages(fit, tmp_path):
+    save_file(timm.create_model(ARCHITECTURES["uwdet-n"].backbone).state_dict(), tmp_path / "backbone.safetensors")
+    module = {"pretrained": str(tmp_path / "backbone.safetensors")}
+    (plain,), _ = changes_by_epoch(fit, module, freezing=False)
+    assert {name.split(".")[1] for name in plain if name.startswith("backbone")} == {"p3", "p4", "p5"}
+    phases, _ = changes_by_epoch(fit, module, max_epochs=3)
+    assert parts_of(phases[0]) == {"context", "neck", "head"}  # the neck has no pretrained weights
+    assert any(name.startswith("backbone.stem") for name in phases[2])
+    assert parts_of(name for name in plain.union(*phases) if "running" in name) == {"context", "neck"}
 
 
 def test_frozen_leading_stages_are_outside_the_backward_pass(fit, c2icare):
