@@ -48,6 +48,7 @@ def run(invocation: Invocation) -> None:
     """Train or score."""
     logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
     logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
+    logging.getLogger("timm").setLevel(logging.ERROR)  # it warns of the classifier's weights, which a backbone lacks
     with warnings.catch_warnings():
         for message in _NEEDLESS_WARNINGS:
             warnings.filterwarnings("ignore", message)

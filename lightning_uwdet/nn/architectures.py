@@ -10,10 +10,11 @@ from lightning_uwdet.nn.uwdet import UwdetDesign
 from lightning_uwdet.nn.yolo import YoloDesign
 
 DEFAULT_ARCHITECTURE = "uwdet-n"
+_LAST_FOUR_BLOCKS = ("blocks.3.2", "blocks.3.3", "blocks.3.4", "blocks.3.5")
 _NANO, _SMALL, _MEDIUM = (16, 32, 64, 128, 256), (32, 64, 128, 256, 512), (64, 128, 256, 512, 512)
 
 ARCHITECTURES: dict[str, UwdetDesign | YoloDesign] = {
-    "uwdet-n": UwdetDesign("mobilenetv4_conv_small.e2400_r224_in1k", 48, ("blocks.3.3", "blocks.3.4", "blocks.3.5")),
+    "uwdet-n": UwdetDesign("mobilenetv4_conv_small.e2400_r224_in1k", 48, _LAST_FOUR_BLOCKS),
     "uwdet-s": UwdetDesign("mobilenetv3_large_100.ra_in1k", 96),
     "yolo11n": YoloDesign(11, _NANO),
     "yolo11s": YoloDesign(11, _SMALL),

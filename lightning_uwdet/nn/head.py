@@ -62,10 +62,10 @@ class Towers(nn.Module):
     """For each level, an optional shared trunk and then a box tower and a class tower.
 
     Args:
-        widths: The channels of each level. With a single width, one set of layers serves all levels.
+        widths: The channels of each level. With a single width, one pair of towers serves all levels.
         box_tower: Builds a level's box tower from its width. It ends in a plain convolution.
         class_tower: Likewise.
-        trunk: Builds the layers that a level's two towers share.
+        trunks: For each level, layers that come before both towers.
     """
 
     def __init__(
@@ -73,10 +73,10 @@ class Towers(nn.Module):
         widths: Sequence[int],
         box_tower: Callable[[int], nn.Sequential],
         class_tower: Callable[[int], nn.Sequential],
-        trunk: Callable[[int], nn.Module] = nn.Identity,
+        trunks: Sequence[nn.Module] = (),
     ) -> None:
         super().__init__()
-        self.trunks = nn.ModuleList(trunk(width) for width in widths)
+        self.trunks = nn.ModuleList(trunks)
         self.box_towers = nn.ModuleList(box_tower(width) for width in widths)
         self.class_towers = nn.ModuleList(class_tower(width) for width in widths)
         for box, classes, stride in zip(self.box_towers, self.class_towers, STRIDES, strict=False):
@@ -86,7 +86,7 @@ class Towers(nn.Module):
             nn.init.constant_(class_bias, math.log(5 / len(class_bias) / (640 / stride) ** 2))
 
     def forward(self, features: Sequence[Tensor]) -> RawOutput:
-        shared = [trunk(level) for trunk, level in zip(cycle(self.trunks), features)]
+        shared = [trunk(level) for trunk, level in zip(self.trunks, features, strict=False)] or features
 
         def run(towers: nn.ModuleList) -> Tensor:
             maps = (tower(level) for tower, level in zip(cycle(towers), shared))

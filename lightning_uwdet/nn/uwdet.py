@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from lightning_uwdet.nn.head import Head, Towers
+from lightning_uwdet.nn.head import STRIDES, Head, Towers
 from lightning_uwdet.nn.layers import BlockFactory, ConvUnit
 from lightning_uwdet.nn.network import Network
 from lightning_uwdet.nn.slots import SlotFiller, Stage
@@ -59,17 +59,18 @@ class UwdetDesign:
             [self.width],
             box_tower=lambda width: nn.Sequential(nn.Conv2d(width, 4 * DISTANCE_BINS, 1)),
             class_tower=lambda width: nn.Sequential(nn.Conv2d(width, classes, 1)),
-            trunk=_head_trunk,
+            trunks=_head_trunks(self.width),
         )
         return Network(staged, slots.stage("context", context, wide), neck, Head(towers))
 
 
-def _head_trunk(width: int) -> nn.Module:
-    """A separable layer without BatchNorm, whose one set of statistics could not suit three levels."""
-    spatial, mixing = nn.Conv2d(width, width, 3, padding=1, groups=width, bias=False), nn.Conv2d(width, width, 1)
-    nn.init.kaiming_normal_(spatial.weight, nonlinearity="linear")
-    nn.init.kaiming_normal_(mixing.weight, nonlinearity="relu")
-    return nn.Sequential(spatial, mixing, nn.ReLU(inplace=True))
+def _head_trunks(width: int) -> list[nn.Module]:
+    """Return a separable layer for each level. They share their kernels, and each has BatchNorms of its own."""
+    layers = [(LinearUnit(width, width, 3, groups=width), ReluUnit(width, width)) for _ in STRIDES]
+    for units in layers[1:]:
+        for unit, first in zip(units, layers[0], strict=True):
+            unit.conv.weight = first.conv.weight
+    return [nn.Sequential(*units) for units in layers]
 
 
 class Mixer(nn.Module):

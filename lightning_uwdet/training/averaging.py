@@ -24,7 +24,7 @@ class WeightAverage:
         self.updates = 0
         pairs = zip(self.network.state_dict().values(), trained.state_dict().values(), strict=True)
         by_kind: dict[bool, tuple[list[torch.Tensor], list[torch.Tensor]]] = {True: ([], []), False: ([], [])}
-        for average, current in pairs:
+        for average, current in {pair[0].data_ptr(): pair for pair in pairs}.values():  # a shared weight counts once
             by_kind[average.is_floating_point()][0].append(average)
             by_kind[average.is_floating_point()][1].append(current)
         self._floats, self._counters = by_kind[True], by_kind[False]

@@ -40,8 +40,8 @@ else:
     _Base = object
 
 DEFAULT_IMAGE_SIZE = 640
-GPU_REPORT_BATCHES = 20
-"""Reading a loss makes the host wait for the GPU, so it is read only this often."""
+REPORT_BATCHES = 10
+"""Losses are read only this often: reading makes the host wait for a GPU, and logging takes milliseconds."""
 
 
 class ModuleLogic(_Base):
@@ -192,7 +192,7 @@ class ModuleLogic(_Base):
         self._loss_sums += terms
         self._loss_count += 1
         self.batches_done += 1
-        if self.device.type == "cpu" or batch_idx % GPU_REPORT_BATCHES == 0 or batch_idx + 1 == per_epoch:
+        if batch_idx % REPORT_BATCHES == 0 or batch_idx + 1 == per_epoch:
             self._report_training_losses()
         # Rates and clipping are stated for gradients summed over all pictures of a step, and Lightning averages.
         return loss * len(batch.images) * trainer.accumulate_grad_batches * trainer.world_size

@@ -94,16 +94,16 @@ class Span(NamedTuple):
 def build_optimizer(network: Network, settings: Optimization, *, fused: bool) -> torch.optim.Optimizer:
     """Group the parameters by how they are treated. Frozen ones are included, so that the groups never change."""
     members = defaultdict(list)
-    for module_name, module in network.named_modules():
-        for leaf, parameter in module.named_parameters(recurse=False):
-            name = f"{module_name}.{leaf}"
-            is_norm = "Norm" in type(module).__name__
-            role = "bias" if leaf == "bias" else "norm" if is_norm else "weight"
-            # In Muon, a depthwise kernel's rows and a last layer's rows are unrelated to each other.
-            is_mixing = getattr(module, "groups", 1) == 1 and not ("_towers." in name and module.bias is not None)
-            is_matrix = role == "weight" and parameter.ndim > 1 and (settings.optimizer == "musgd" or is_mixing)
-            caution = (1.0 if name.startswith("backbone.") else 0.5) if name in network.pretrained_names else 0.0
-            members[role, is_matrix, caution, ".class_towers." in name].append(parameter)
+    for name, parameter in network.named_parameters():
+        module_name, _, leaf = name.rpartition(".")
+        module = network.get_submodule(module_name)
+        is_norm = "Norm" in type(module).__name__
+        role = "bias" if leaf == "bias" else "norm" if is_norm else "weight"
+        # In Muon, a depthwise kernel's rows and a last layer's rows are unrelated to each other.
+        is_mixing = getattr(module, "groups", 1) == 1 and not ("_towers." in name and module.bias is not None)
+        is_matrix = role == "weight" and parameter.ndim > 1 and (settings.optimizer == "musgd" or is_mixing)
+        caution = (1.0 if name.startswith("backbone.") else 0.5) if name in network.pretrained_names else 0.0
+        members[role, is_matrix, caution, ".class_towers." in name].append(parameter)
     groups = [
         {"params": parameters, "role": role, "matrices": is_matrix, "caution": caution, "classifier": classifier}
         for (role, is_matrix, caution, classifier), parameters in members.items()

@@ -68,14 +68,17 @@ def test_the_rate_warms_up_and_then_follows_its_schedule(schedule, remaining):
 
 
 def test_the_average_ramps_and_copies_counters():
-    network = build_network("yolo11n", 3)
-    unit = network.backbone.stem
+    network = build_network("uwdet-n", 3)
+    unit = network.head.one_to_many.trunks[2][0]  # its kernel is shared with the other levels
+    unit.conv.weight.data.zero_()
     average, expected = WeightAverage(network), unit.norm.running_mean[0].item()
     for step in range(1, 6):
         unit.norm.running_mean.fill_(step)
+        unit.conv.weight.data.fill_(step)
         unit.norm.num_batches_tracked.fill_(300 + step)
         average.update(0.9, ramp_steps=2)
         decay = 0.9 * (1 - math.exp(-step / 2))
         expected = decay * expected + (1 - decay) * step
-    assert average.network.backbone.stem.norm.running_mean[0].item() == pytest.approx(expected)
-    assert average.network.backbone.stem.norm.num_batches_tracked == 305
+    averaged = average.network.head.one_to_many.trunks[2][0]
+    assert [averaged.norm.running_mean[0].item(), averaged.conv.weight.mean().item()] == pytest.approx([expected] * 2)
+    assert averaged.norm.num_batches_tracked == 305
