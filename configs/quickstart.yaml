@@ -6,6 +6,7 @@ model:
 data:
   path: generated
   image_size: 160
+  batch_size: 16
 trainer:
-  max_epochs: 12
+  max_epochs: 14
 validations: 4

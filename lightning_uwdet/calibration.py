@@ -85,6 +85,7 @@ def calibrate(
     """
     thresholds = _thresholds(_WIDEST[0] if low is None else low, _WIDEST[1] if high is None else high, step)
     dataset = open_dataset(data, skip_faulty=skip_faulty)
+    dataset.check_outside(output)
     detector = load(model, score_threshold=MAP_SCORE_THRESHOLD, device=device)
     held_out, notes = _held_out_splits(dataset, unseen)
     splits = {name: match_classes(split, detector.class_names, class_map) for name, split in held_out.items()}

@@ -90,6 +90,7 @@ def evaluate(
         raise UwdetError("--corruptions and --image_size need --model: stored predictions cannot be made again.")
     check_range("score_threshold", score_threshold or 0, 0, 1)
     dataset = open_dataset(data, skip_faulty=skip_faulty)
+    dataset.check_outside(output)
     labelled, own_ids = dataset.split(split), dataset.format == "coco"
 
     if predictions:

@@ -4,7 +4,6 @@ import json
 import logging
 import sys
 import warnings
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,8 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from lightning_uwdet.cli.invocation import Invocation
 from lightning_uwdet.cli.lightning_cli import DetectionCLI
-from lightning_uwdet.core.configs import read_config
-from lightning_uwdet.core.errors import UwdetError, check_range, existing_path
+from lightning_uwdet.cli.run_settings import with_data_of_run, with_settings_of_run
+from lightning_uwdet.core.errors import UwdetError, check_range
 from lightning_uwdet.core.outputs import numbered_folder, replace_atomically
 from lightning_uwdet.nn.model_files import read_checkpoint
 from lightning_uwdet.reports.training import write_comparison
@@ -59,7 +58,7 @@ def run(invocation: Invocation) -> None:
 
 
 def _fit(invocation: Invocation) -> None:
-    cli = DetectionCLI(_with_settings_of_run(invocation))
+    cli = DetectionCLI(with_settings_of_run(invocation))
     config = cli.config
     if config.validations is not None:
         check_range("validations", config.validations, 1)
@@ -82,6 +81,7 @@ def _fit(invocation: Invocation) -> None:
     if config.check:
         _check(trainer, module, data)
         return invocation.report({"config": settings}, "The settings, the network and the data are in order.")
+    data.dataset.check_outside(trainer.default_root_dir)
     try:
         trainer.fit(module, datamodule=data, ckpt_path=config.ckpt_path)
     except (SIGTERMException, SystemExit) as stop:  # Lightning exits with status 0 on SIGTERM
@@ -92,18 +92,12 @@ def _fit(invocation: Invocation) -> None:
     if not recorder.latest_is_best:
         trainer.validate(module, datamodule=data, ckpt_path=best, verbose=False)
     if trainer.is_global_zero:
-        _report(
-            invocation,
-            recorder.folder,
-            scorer,
-            data,
-            "val",
-            {"checkpoint": str(best), "pretrained_share": recorder.pretrained_share},
-        )
+        extra = {"checkpoint": str(best), "pretrained_share": recorder.pretrained_share}
+        _report(invocation, recorder.folder, scorer, data, "val", extra)
 
 
 def _score(invocation: Invocation) -> None:
-    cli = DetectionCLI(_with_data_of_run(invocation))
+    cli = DetectionCLI(with_data_of_run(invocation))
     path = cli.config.ckpt_path or cli.config.model.weights
     if path is None:
         raise UwdetError(f"{invocation.verb} needs a model: pass --ckpt_path FILE.")
@@ -115,6 +109,7 @@ def _score(invocation: Invocation) -> None:
         refuse_change(f"blocks.{slot}", module.card.blocks.get(slot), block or module.card.blocks.get(slot))
     data, scorer = cli.build_data(), AccuracyCallback()
     trainer = cli.build_trainer([scorer, *_progress_bar(cli)], [], enable_checkpointing=False)
+    data.dataset.check_outside(trainer.default_root_dir)
     split = "test" if invocation.verb == "test" else "val"
     (trainer.test if split == "test" else trainer.validate)(module, datamodule=data, verbose=False)
     if trainer.is_global_zero:
@@ -155,29 +150,3 @@ def _check(trainer: Trainer, module: DetectionModule, data: DetectionDataModule)
 
 def _progress_bar(cli: DetectionCLI) -> list[TQDMProgressBar]:
     return [] if cli.config.trainer.enable_progress_bar is False else [TQDMProgressBar(10 if cli.on_cuda else 1)]
-
-
-def _run_config(invocation: Invocation) -> Path | None:
-    """Return the settings of the run that `--ckpt_path` belongs to, if they are still beside it."""
-    for checkpoint in invocation.values_of("--ckpt_path")[-1:]:
-        config = existing_path(checkpoint, "ckpt_path").with_name("config.yaml")
-        if checkpoint.endswith(".ckpt") and config.exists():
-            return config
-    return None
-
-
-def _with_settings_of_run(invocation: Invocation) -> Invocation:
-    """Put a resumed run's own settings under the flags, so that the flags win."""
-    config = _run_config(invocation)
-    return replace(invocation, arguments=["--config", str(config), *invocation.arguments]) if config else invocation
-
-
-def _with_data_of_run(invocation: Invocation) -> Invocation:
-    """Score on the data that the model was trained with, unless the flags name other data."""
-    config = _run_config(invocation)
-    stored = read_config(config).get("data", {}) if config else {}
-    keys = [] if invocation.values_of("--data.path") else ["path", "class_map", "skip_faulty"]
-    earlier = [
-        f"--data.{key}={value if key == 'path' else json.dumps(value)}" for key in keys if (value := stored.get(key))
-    ]
-    return replace(invocation, arguments=[*earlier, *invocation.arguments])

@@ -5,6 +5,7 @@ Every image is decoded here, so one rule holds everywhere: pixels are turned upr
 
 import io
 import os
+import re
 from pathlib import Path
 
 import cv2
@@ -18,6 +19,8 @@ from lightning_uwdet.core.letterbox import resize
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 MAX_PIXELS = 160_000_000
 
+# Whoever works inside a folder of images gets `runs/` there, and its pictures must not be read back as data.
+_RESULT_FOLDER = re.compile(r"(fit|validate|test|predict|evaluate|calibrate|explain|audit|split)-\d+|study-.+")
 _REDUCTION_FLAGS = {
     8: cv2.IMREAD_REDUCED_GRAYSCALE_8,  # these set only the scale when combined with a colour flag
     4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
@@ -38,7 +41,7 @@ class ImageError(UwdetError):
 
 
 def list_files(folder: Path) -> list[Path]:
-    """Return the files in and below `folder`, sorted, without hidden ones and the litter of macOS archives."""
+    """Return the files in and below `folder`, sorted, without hidden ones, macOS litter and our own results."""
     return _list_files(folder, frozenset())
 
 
@@ -113,7 +116,8 @@ def _list_files(folder: Path, ancestors: frozenset[Path]) -> list[Path]:
         return []
     files = []
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if not entry.name.startswith(".") and entry.name != "__MACOSX":
+        is_our_output = folder.name == "runs" and _RESULT_FOLDER.fullmatch(entry.name)
+        if not entry.name.startswith(".") and entry.name != "__MACOSX" and not is_our_output:
             files += _list_files(folder / entry.name, ancestors | {target}) if entry.is_dir() else [folder / entry.name]
     return files
 

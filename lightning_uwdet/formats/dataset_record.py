@@ -64,7 +64,10 @@ class Dataset:
         target = Path(output or "runs").expanduser().resolve()
         for folder in {self.path, *(split.images[0].path.parent for split in self.splits.values())}:
             if target.is_relative_to(folder.resolve()):
-                raise UwdetError(f"{target} lies inside the dataset, which is never written to. Name another output.")
+                raise UwdetError(
+                    f"{target} lies inside the dataset, which is never written to. Name another folder with --output, "
+                    "or with --trainer.default_root_dir in fit, validate and test."
+                )
 
     def _of(self, images: Sequence[LabelledImage]) -> Split:
         return replace(next(iter(self.splits.values())), images=with_distinct_ids(images))

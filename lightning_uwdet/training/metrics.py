@@ -38,6 +38,11 @@ class DetectionAccuracy(Metric):
         for found, image in zip(predictions, images, strict=True):
             self.results[image.path, image.image_id] = (image, found)
 
+    def forward(self, predictions: Sequence[Detections], images: Sequence[LabelledImage]) -> Accuracy:
+        """Add a batch, and return its own scores. The inherited method would forget the earlier batches."""
+        self.update(predictions, images)
+        return score_detections(images, predictions, self.class_names)
+
     def compute(self) -> Accuracy:
         """Score all images so far. In a distributed run every rank must call this."""
         if torch.distributed.is_available() and torch.distributed.is_initialized():

@@ -34,6 +34,13 @@ def test_predict_writes_what_the_detector_finds_and_reports_a_bad_file(cli, trai
     assert read_image(output / "pictures/day 1/frame.JPG").shape == (96, 128, 3)
 
 
+def test_results_are_not_read_back_as_images(cli, trained_run, scenes, tmp_path, monkeypatch):
+    shutil.copy(scenes.parent / "val/images/val0.jpg", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    command = ["predict", "--model", trained_run / "best.ckpt", "--source", ".", "--json"]
+    assert [cli(*command).json["images"] for _ in range(2)] == [1, 1]
+
+
 def test_the_detector_takes_arrays_of_any_shape_and_refuses_others(trained_run):
     detector = load(trained_run / "best.ckpt", score_threshold=0)
     shapes = [(50, 300, 3), (97, 31, 3), (1, 1, 3)]

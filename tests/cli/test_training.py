@@ -106,6 +106,25 @@ def test_a_resume_takes_a_new_folder_and_a_flag_wins_or_is_refused(cli, trained_
     assert "Resume from last.ckpt" in cli("fit", "--ckpt_path", trained_run / "best.ckpt").stderr
 
 
+def test_a_run_folder_cannot_choose_what_a_resume_imports(cli, trained_run, tmp_path):
+    run = shutil.copytree(trained_run, tmp_path / "run")
+    settings = yaml.safe_load((run / "config.yaml").read_text())
+    settings["trainer"]["callbacks"] = [{"class_path": "this.Poem"}]
+    (run / "config.yaml").write_text(yaml.safe_dump(settings))
+    assert "add --import this" in cli("fit", "--ckpt_path", run / "last.ckpt").stderr
+    assert "this" not in sys.modules
+
+
+def test_a_new_patience_wins_on_a_resume(cli, flags):
+    def stopping(patience):
+        arguments = {"monitor": "val/map", "mode": "max", "min_delta": 1, "patience": patience}
+        return "--trainer.callbacks=" + json.dumps([{"class_path": "EarlyStopping", "init_args": arguments}])
+
+    first = cli("fit", *flags, stopping(50), "--trainer.max_epochs=1").json["run"]
+    second = cli("fit", "--ckpt_path", f"{first}/last.ckpt", stopping(1), "--trainer.max_epochs=5", "--json").json
+    assert len(history(second["run"])) == 2
+
+
 def test_a_time_limit_ends_with_a_validation(cli, flags):
     rows = history(cli("fit", *flags, "--trainer.max_time=00:00:00:02", "--validations=1").json["run"])
     assert rows[-1]["val/map"]
@@ -138,6 +157,8 @@ def test_sigterm_is_a_failure_that_says_how_to_resume(flags, tmp_path):
         ("--data.augmentation.mosaic=50", "between 0 and 1"),
         ("--trainer.max_time=15min", "DD:HH:MM:SS"),
         ("--trainer.accelerator=gpuu", "gpuu"),
+        ("--batch_size=4", "Closest match: 'data.batch_size'"),
+        ("--trainer.default_root_dir={scenes.parent}/train/images/runs", "inside the dataset"),
     ],
 )
 def test_a_mistake_gets_one_message_and_no_folder(cli, flags, scenes, tmp_path, mistake, named):

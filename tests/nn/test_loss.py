@@ -112,7 +112,7 @@ def test_the_loss_is_float32_under_mixed_precision():
     assert torch.equal(mixed, loss_terms(RawOutput(*(values.float() for values in half)), targets, SIZE, SIZE))
 
 
-def test_the_loss_reads_nothing_back_from_the_device():
+def test_the_assigner_reads_nothing_back_from_the_device():
     output, targets = random_case(0)
     # Meta tensors hold no values, so any step that needed one would raise.
     output, targets = (type(record)(*(values.to("meta") for values in record)) for record in (output, targets))
