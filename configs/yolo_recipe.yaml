@@ -2,6 +2,8 @@
 model:
   optimization:
     backbone_rate_factor: 1.0
+    frozen_statistics: false
+    frozen_stages: 0
     final_rate_factor: 0.01
     warmup_epochs: 3
     warmup_min_steps: 100

@@ -58,7 +58,7 @@ def test_a_pretrained_timm_backbone_keeps_its_statistics_and_first_stages(fit, t
     phases, _ = changes_by_epoch(fit, module, max_epochs=3)
     assert parts_of(phases[0]) == {"context", "neck", "head"}  # the neck has no pretrained weights
     assert any(name.startswith("backbone.stem") for name in phases[2])
-    assert parts_of(name for name in plain.union(*phases) if "running" in name) == {"context", "neck"}
+    assert parts_of(name for name in plain.union(*phases) if "running" in name) == {"context", "neck", "head"}
 
 
 def test_frozen_leading_stages_are_outside_the_backward_pass(fit, c2icare):

@@ -46,7 +46,7 @@ def test_gradients_are_clipped_by_default(fit):
     def note(_, module, *__):
         norms.append(torch.nn.utils.get_total_norm([weight.grad for weight in module.network.parameters()]))
 
-    fit({"optimization": Optimization("adamw")}, callbacks=[LambdaCallback(on_train_batch_end=note)])
+    fit({"arch": "yolo11n", "optimization": Optimization("adamw")}, callbacks=[LambdaCallback(on_train_batch_end=note)])
     assert norms == pytest.approx([10, 10], rel=1e-3)
 
 
