@@ -8,5 +8,5 @@ data:
   image_size: 160
   batch_size: 16
 trainer:
-  max_epochs: 14
-validations: 4
+  max_epochs: 7
+validations: 3

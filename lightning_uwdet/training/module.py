@@ -110,7 +110,7 @@ class ModuleLogic(_Base):
         self._weights, self._pretrained, self._compile = weights, pretrained, compile
         self._average: WeightAverage | None = None
         self._restored: dict[str, Any] = {}
-        self._progress = 0.0
+        self._progress, self._has_started = 0.0, False
         design = {key: getattr(self._card, key) for key in ("arch", "blocks", "backbone", "class_towers")}
         self.save_hyperparameters(design | {"block_dropout": block_dropout, "optimization": asdict(self.optimization)})
 
@@ -134,10 +134,11 @@ class ModuleLogic(_Base):
 
     def load_starting_weights(self) -> None:
         """Load `weights` or the pretrained backbone, unless the network has been given weights already."""
-        if self.network.pretrained_names:
+        if self.network.pretrained_names or self._has_started:
             return
         if source := load_starting_weights(self.network, self._card, self._weights, self._pretrained):
             self._follow(source)
+        self._has_started = True
 
     def restart_optimization(self) -> None:
         """Forget the optimiser's momentum and restart the average's ramp, as a new freezing phase does."""

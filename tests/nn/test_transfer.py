@@ -20,7 +20,9 @@ def network_of(card):
 def stored_model(card):
     """Every value is 5 or more, which no fresh one is."""
     state = network_of(card).state_dict()
-    return StoredModel(card, {name: (5 + torch.rand(value.shape)).to(value) for name, value in state.items()})
+    for value in state.values():  # in place, so that shared weights stay equal
+        value.copy_(5 + torch.rand(value.shape))
+    return StoredModel(card, state)
 
 
 @pytest.fixture(scope="module")
