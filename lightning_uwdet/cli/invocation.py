@@ -12,7 +12,7 @@ from typing import Any, TextIO, TypeVar
 
 from jsonargparse import ArgumentError, ArgumentParser
 
-from lightning_uwdet.core.configs import config_chain
+from lightning_uwdet.core.configs import config_chain, read_config
 from lightning_uwdet.core.errors import UwdetError, closest_match
 from lightning_uwdet.core.trust import trust_module
 
@@ -88,9 +88,8 @@ class Invocation:
                 yield word
                 continue
             *parents, config = config_chain(value or next(words, ""))
-            yield from (
-                f"--config={file}" for file in (*(parent for parent in parents if parent not in applied), config)
-            )
+            files = [*(parent for parent in parents if parent not in applied), config]
+            yield from (f"--config={file}" for file in files if read_config(file))  # the parser refuses an empty file
             applied |= {*parents, config}
 
     def report(self, record: dict[str, Any], text: str) -> None:

@@ -82,7 +82,8 @@ def test_stacked_configs_merge_and_any_logger_works(cli, flags, tmp_path):
     (tmp_path / "b.yaml").write_text(
         "model: {blocks: {context: cbam(reduction=8)}, optimization: {learning_rate: 1e-3}}"
     )
-    configs = ["--config", tmp_path / "a.yaml", "--config", tmp_path / "b.yaml"]
+    (tmp_path / "c.yaml").write_text("# nothing but a comment")
+    configs = ["--config", tmp_path / "c.yaml", "--config", tmp_path / "a.yaml", "--config", tmp_path / "b.yaml"]
     result = cli("fit", *configs, *flags, "--trainer.max_epochs=1").json
     assert read_model(result["checkpoint"]).card.blocks == {"context": "cbam(reduction=8)", "p3_post": "se"}
     assert "val/map50" in next((tmp_path / "log").rglob("metrics.csv")).read_text()
