@@ -4,9 +4,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lightning_uwdet.core.errors import check_range
+from lightning_uwdet.core.errors import check_range, existing_path
 from lightning_uwdet.core.letterbox import check_input_size
 from lightning_uwdet.runtime.detector import Detector
+
+
+def model_files(path: str | Path) -> list[Path]:
+    """Return the files that make up a model: OpenVINO keeps the weights beside the `.xml`."""
+    path = existing_path(path, "model")
+    return [path, existing_path(path.with_suffix(".bin"), "weights file")] if path.suffix == ".xml" else [path]
 
 
 def load(

@@ -10,11 +10,11 @@ from tqdm import tqdm
 from lightning_uwdet.core.detections import Detections
 from lightning_uwdet.core.images import source_images, write_image
 from lightning_uwdet.core.outputs import output_folder
+from lightning_uwdet.core.pictures import ImageFile
 from lightning_uwdet.formats.coco_results import write_coco_results
 from lightning_uwdet.formats.tables import write_csv
 from lightning_uwdet.loading import load
 from lightning_uwdet.runtime.draw import draw_detections
-from lightning_uwdet.runtime.streaming import detect_files
 
 logger = logging.getLogger(__name__)
 
@@ -66,19 +66,19 @@ def predict(
     result = Prediction(output_folder(output, "predict"), {}, {})
     class_names = detector.class_names
 
-    def note_failure(path: Path, error: Exception) -> None:
+    def note_failure(file: ImageFile, error: Exception) -> None:
         logger.warning("skipped: %s", error)
-        result.failed[path.relative_to(root).as_posix()] = str(error)
+        result.failed[file.path.relative_to(root).as_posix()] = str(error)
 
     def rows() -> Iterator[tuple[object, ...]]:
-        stream = detect_files(detector, paths, on_error=note_failure)
-        for path, image, found in tqdm(stream, total=len(paths), unit="image", disable=None):
-            name = path.relative_to(root).as_posix()
+        stream = detector.stream(map(detector.open, paths), on_error=note_failure)
+        for file, found in tqdm(stream, total=len(paths), unit="image", disable=None):
+            name = file.path.relative_to(root).as_posix()
             result.found[name] = found
             if draw:
                 picture = result.output / "pictures" / name
                 picture.parent.mkdir(parents=True, exist_ok=True)
-                write_image(picture, draw_detections(image, found, class_names))
+                write_image(picture, draw_detections(file.pixels(), found, class_names))
             for box, class_id, score in zip(found.xyxy.tolist(), found.class_ids, found.scores, strict=True):
                 yield name, class_names[class_id], class_id, round(float(score), 5), *(round(edge, 2) for edge in box)
 

@@ -20,7 +20,9 @@ IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".
 MAX_PIXELS = 160_000_000
 
 # Whoever works inside a folder of images gets `runs/` there, and its pictures must not be read back as data.
-_RESULT_FOLDER = re.compile(r"(fit|validate|test|predict|evaluate|calibrate|explain|audit|split)-\d+|study-.+")
+_RESULT_FOLDER = re.compile(
+    r"(fit|validate|test|predict|evaluate|calibrate|explain|audit|split|export|count|review)-\d+|(study|count)-.+"
+)
 _REDUCTION_FLAGS = {
     8: cv2.IMREAD_REDUCED_GRAYSCALE_8,  # these set only the scale when combined with a colour flag
     4: cv2.IMREAD_REDUCED_GRAYSCALE_4,

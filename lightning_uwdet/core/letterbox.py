@@ -50,8 +50,11 @@ class Letterbox:
     canvas: tuple[int, int]
 
     @classmethod
-    def fit(cls, width: int, height: int, long_side: int) -> Self:
-        """Scale to `long_side`, and pad as little as the network's stride allows."""
+    def fit(cls, width: int, height: int, long_side: int, canvas: tuple[int, int] | None = None) -> Self:
+        """Scale to `long_side`, and pad as little as the network's stride allows; or fit within a fixed `canvas`."""
+        if canvas:
+            scale = min(canvas[0] / width, canvas[1] / height, long_side / max(width, height))
+            return cls((width, height), (max(round(width * scale), 1), max(round(height * scale), 1)), canvas)
         scaled = scaled_size(width, height, long_side)
         return cls((width, height), scaled, (-(-scaled[0] // STRIDE) * STRIDE, -(-scaled[1] // STRIDE) * STRIDE))
 

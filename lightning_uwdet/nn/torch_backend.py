@@ -5,9 +5,10 @@ import torch
 from lightning_uwdet.core.arrays import Array
 from lightning_uwdet.core.errors import UwdetError
 from lightning_uwdet.nn.network import Network, decode, to_network_input
+from lightning_uwdet.runtime.backend import Backend
 
 
-class TorchBackend:
+class TorchBackend(Backend):
     """A fused, channels-last copy of a network on one device.
 
     Args:

@@ -1,27 +1,24 @@
 """The one object through which predictions are made, whatever runs the network."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
-from typing import Protocol
+from typing import TypeVar
 
 import numpy as np
 
-from lightning_uwdet.core.arrays import Array, Image
+from lightning_uwdet.core.arrays import Image
 from lightning_uwdet.core.card import ModelCard
 from lightning_uwdet.core.detections import Detections
 from lightning_uwdet.core.errors import UwdetError, existing_path
-from lightning_uwdet.core.images import read_image
 from lightning_uwdet.core.letterbox import Letterbox
+from lightning_uwdet.core.parallel import ordered_map
+from lightning_uwdet.core.pictures import ImageFile, Picture, Pixels
+from lightning_uwdet.runtime.backend import Backend
 from lightning_uwdet.runtime.selection import select_detections
 
-
-class Backend(Protocol):
-    """Runs a network."""
-
-    needs_nms: bool
-
-    def __call__(self, canvases: Array) -> tuple[Array, Array]:
-        """Turn `(B, H, W, 3)` RGB bytes into `(B, A, 4)` boxes in canvas pixels and `(B, A, classes)` scores."""
+AnyPicture = TypeVar("AnyPicture", bound=Picture)
+Source = str | Path | Image | Picture
 
 
 class Detector:
@@ -37,40 +34,88 @@ class Detector:
         self.backend = backend
         self.card = card
         self.multi_label = multi_label
+        self._fast_backend: Backend | None = None
 
     @property
     def class_names(self) -> list[str]:
         """The name of each class id."""
         return list(self.card.class_names)
 
-    def __call__(self, image: str | Path | Image) -> Detections:
+    @property
+    def lanes(self) -> int:
+        """How many calls at once keep the machine busy."""
+        return self.backend.lanes
+
+    def __call__(self, image: Source) -> Detections:
         """Detect in an image file or an RGB `uint8 (H, W, 3)` array. Boxes are in its pixels, best first."""
         return self.detect_batch([image])[0]
 
-    def detect_batch(self, images: Sequence[str | Path | Image]) -> list[Detections]:
+    def detect_batch(self, images: Sequence[Source]) -> list[Detections]:
         """Detect in several images; those of one shape share a pass through the network."""
-        pixels = [_as_pixels(image) for image in images]
-        letterboxes = [Letterbox.fit(image.shape[1], image.shape[0], self.card.image_size) for image in pixels]
+        return self._detect([self.prepare(image) for image in images])
+
+    def stream(
+        self, pictures: Iterable[AnyPicture], *, on_error: Callable[[AnyPicture, Exception], None] | None = None
+    ) -> Iterator[tuple[AnyPicture, Detections]]:
+        """Yield each picture with its detections, in order, on every core. Only a few are in memory at a time.
+
+        Args:
+            pictures: Iterated in the caller's thread, and decoded in others.
+            on_error: Told of each picture that cannot be read, which is then skipped. Without it the error is raised.
+        """
+        fast, remaining = self.for_throughput(), iter(pictures)
+        batches = iter(lambda: list(islice(remaining, fast.backend.batch_size)), [])
+        for outcomes in ordered_map(fast._attempt, batches, fast.lanes):
+            for picture, outcome in outcomes:
+                if isinstance(outcome, Detections):
+                    yield picture, outcome
+                elif on_error is None:
+                    raise outcome
+                else:
+                    on_error(picture, outcome)
+
+    def for_throughput(self) -> "Detector":
+        """Return a detector for `lanes` threads to call at once, each call on its share of the cores."""
+        self._fast_backend = self._fast_backend or self.backend.for_throughput()
+        return Detector(self._fast_backend, self.card, multi_label=self.multi_label)
+
+    def open(self, path: Path) -> ImageFile:
+        """Return an image file as a picture that is decoded no larger than this detector needs."""
+        return ImageFile(path, self.card.image_size)
+
+    def prepare(self, image: Source) -> tuple[Letterbox, Image]:
+        """Return where an image lies on the network's canvas, and that canvas."""
+        picture = self._as_picture(image)
+        letterbox = Letterbox.fit(*picture.size, self.card.image_size, self.backend.canvas)
+        return letterbox, letterbox.apply(picture.pixels(letterbox.scaled))
+
+    def _as_picture(self, image: Source) -> Picture:
+        if isinstance(image, str | Path):
+            return self.open(existing_path(image, "image"))
+        return image if hasattr(image, "pixels") else Pixels(image)  # type: ignore[return-value]
+
+    def _attempt(self, pictures: list[AnyPicture]) -> list[tuple[AnyPicture, Detections | Exception]]:
+        prepared, outcomes = {}, dict[int, Detections | Exception]()
+        for index, picture in enumerate(pictures):
+            try:
+                prepared[index] = self.prepare(picture)
+            except (UwdetError, OSError) as error:
+                outcomes[index] = error
+        outcomes.update(zip(prepared, self._detect(list(prepared.values())), strict=True))
+        return [(picture, outcomes[index]) for index, picture in enumerate(pictures)]
+
+    def _detect(self, prepared: Sequence[tuple[Letterbox, Image]]) -> list[Detections]:
         found: dict[int, Detections] = {}
-        for canvas in {letterbox.canvas for letterbox in letterboxes}:
-            members = [index for index, letterbox in enumerate(letterboxes) if letterbox.canvas == canvas]
-            boxes, scores = self.backend(np.stack([letterboxes[index].apply(pixels[index]) for index in members]))
+        for shape in {canvas.shape for _, canvas in prepared}:
+            members = [index for index, (_, canvas) in enumerate(prepared) if canvas.shape == shape]
+            boxes, scores = self.backend(np.stack([prepared[index][1] for index in members]))
             for row, index in enumerate(members):
                 found[index] = select_detections(
                     boxes[row],
                     scores[row],
-                    letterboxes[index],
+                    prepared[index][0],
                     self.card,
                     nms=self.backend.needs_nms,
                     multi_label=self.multi_label,
                 )
-        return [found[index] for index in range(len(pixels))]
-
-
-def _as_pixels(image: str | Path | Image) -> Image:
-    if isinstance(image, str | Path):
-        return read_image(existing_path(image, "image"))
-    pixels = np.asarray(image)
-    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
-        raise UwdetError(f"an image must be RGB uint8 with shape (H, W, 3), not {pixels.dtype} {pixels.shape}.")
-    return pixels
+        return [found[index] for index in range(len(prepared))]
