@@ -11,7 +11,9 @@ from lightning_uwdet.core.errors import UwdetError, existing_path
 def read_config(path: str | Path) -> dict[str, Any]:
     """Return a YAML file's settings."""
     try:
-        settings = yaml.safe_load(existing_path(path, "config").read_bytes())
+        # Given a file, PyYAML's errors do not quote the line, which may hold a password.
+        with existing_path(path, "config").open("rb") as file:
+            settings = yaml.safe_load(file)
     except yaml.YAMLError as error:
         raise UwdetError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(settings, dict | None):

@@ -1,5 +1,6 @@
 """The one object through which predictions are made, whatever runs the network."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -106,8 +107,10 @@ class Detector:
 
     def _detect(self, prepared: Sequence[tuple[Letterbox, Image]]) -> list[Detections]:
         found: dict[int, Detections] = {}
-        for shape in {canvas.shape for _, canvas in prepared}:
-            members = [index for index, (_, canvas) in enumerate(prepared) if canvas.shape == shape]
+        batches = defaultdict(list)
+        for index, (_, canvas) in enumerate(prepared):
+            batches[index if self.backend.canvas else canvas.shape].append(index)
+        for members in batches.values():
             boxes, scores = self.backend(np.stack([prepared[index][1] for index in members]))
             for row, index in enumerate(members):
                 found[index] = select_detections(
