@@ -1,0 +1,1 @@
+"""From detections over time to the counts of a survey. No torch."""
