@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 from tabulate import tabulate
 
@@ -44,10 +44,25 @@ class Table(NamedTuple):
 
 def write_csv(path: Path, header: Row, rows: Iterable[Row]) -> None:
     """Write rows as they come. Text that a spreadsheet would run gets a leading apostrophe; None is an empty cell."""
-    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+    with open_table(path) as file:
         writer = csv.writer(file)
-        writer.writerow(map(_inert, header))
-        writer.writerows(map(_inert, row) for row in rows)
+        writer.writerow(map(inert, header))
+        writer.writerows(map(inert, row) for row in rows)
+
+
+def open_table(path: Path) -> TextIO:
+    """Open a new file for `csv.writer`."""
+    return path.open("w", newline="", encoding="utf-8", errors="backslashreplace")
+
+
+def clock_time(seconds: float, decimals: int = 3) -> str:
+    """Return `HH:MM:SS.fff`.
+
+    >>> clock_time(3599.9996), clock_time(12.4, 6), clock_time(61, 0)
+    ('01:00:00.000', '00:00:12.400000', '00:01:01')
+    """
+    whole, fraction = divmod(round(seconds * 10**decimals), 10**decimals)
+    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}" + (f".{fraction:0{decimals}}" * bool(decimals))
 
 
 def format_cell(value: Any) -> str:
@@ -84,5 +99,6 @@ def latex_table(header: Row, rows: Iterable[Row]) -> str:
     return "\n".join([opening, r"\toprule", lines[0], r"\midrule", *lines[1:], r"\bottomrule", r"\end{tabular}", ""])
 
 
-def _inert(value: Any) -> Any:
+def inert(value: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run."""
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value

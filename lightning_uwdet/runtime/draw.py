@@ -37,7 +37,8 @@ def draw_detections(image: Image, detections: Detections, class_names: Sequence[
         colour = _COLOURS[detections.class_ids[row] % len(_COLOURS)]
         pen.rectangle((left, top, max(right, left), max(bottom, top)), outline=colour, width=line)
         score = "" if detections.scores is None else f" {detections.scores[row]:.2f}"
-        tag = _tag(class_names[detections.class_ids[row]] + score, colour, 6 + 4 * line)
+        track = "" if detections.track_ids is None else f" #{detections.track_ids[row]}"
+        tag = _tag(class_names[detections.class_ids[row]] + track + score, colour, 6 + 4 * line)
         canvas.paste(tag, (max(min(left, canvas.width - tag.width), 0), max(top - tag.height, 0)))
     return np.array(canvas)
 
