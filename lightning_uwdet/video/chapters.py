@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, dropwhile
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from lightning_uwdet.core.errors import UwdetError
 from lightning_uwdet.core.extras import needs_extra
-from lightning_uwdet.core.parallel import usable_cores
-from lightning_uwdet.video.decoding import Break, Decoder, frame_rate, read_packets, video_stream
-from lightning_uwdet.video.frames import Frame
+from lightning_uwdet.video.decoding import frame_rate, read_packets, video_stream
+from lightning_uwdet.video.spans import FEW_FRAMES, Promise, Span, longest_step, read_spans
 from lightning_uwdet.video.times import Gap, to_seconds
 
 with needs_extra("video"):
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
 
 # FFmpeg goes by content, not suffix, and its playlist formats would open other files and the network.
 _OPTIONS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,asf,flv,mxf,dv,ogg", "protocol_whitelist": "file"}
-_MOST_DECODER_THREADS = 4
 _TRANSPORT_PACKET_SIZES = (188, 192, 204)
 
 
@@ -35,88 +33,39 @@ class UnreadableVideoError(UwdetError):
     """A file of which no frame can be read."""
 
 
-class Span(NamedTuple):
-    """The time from one readable frame to the next. `frame` is None if it was not worth decoding."""
-
-    start: float
-    end: float
-    frame: Frame | None
-
-
 @dataclass(frozen=True)
 class Chapter:
-    """A video file's header.
+    """A video file.
 
     Attributes:
         path: The file.
-        rate: Frames a second.
-        origin: The first frame's timestamp, in seconds.
-        length: Seconds; None if only reading can tell.
-        slack: How much sooner than `length` the frames of a whole file may end.
-        is_unfinished: Whether the file shows that it was cut, but not how long it was.
+        promise: What its header says.
         clock: The first frame's time by a clock that runs on from file to file, if there is one.
     """
 
     path: Path
-    rate: float
-    origin: float
-    length: float | None
-    slack: float
-    is_unfinished: bool
+    promise: Promise
     clock: float | None
 
     def read(self, offset: float, start: float, is_wanted: Callable[[float], bool]) -> Iterator[Span | Gap]:
-        """Yield spans and gaps that cover the file, at least from `start`.
-
-        Args:
-            offset: The time of the file's first frame in its deployment. All other times are the deployment's.
-            start: What lies before it need not be read.
-            is_wanted: See `Decoder`.
-        """
-        name, shift = self.path.name, offset - self.origin
-        time, frame, step, is_damaged, is_first = offset, None, 1 / self.rate, False, True
+        """Return `read_spans` of the file. What lies before `start` is not read, and may be given as a gap."""
         with self._packets_from(start - offset) as (stream, packets):
-            threads = min(usable_cores(), _MOST_DECODER_THREADS)
-            for moment in Decoder(stream, lambda time: is_wanted(time + shift), threads).moments(packets):
-                if moment is Break.NEW_CLOCK:
-                    yield Gap(time + step, None, f"the clock of {name} starts again")
-                elif moment is Break.DAMAGE:
-                    is_damaged = True
-                elif (now := moment.time + shift) > time or (is_first and now > time - 1e-6):
-                    if is_first and now - time > (step / 2 if is_damaged else 2.5 * step):
-                        yield Gap(time, now, f"{name} is damaged")
-                    elif is_first or not (is_damaged or now - time > _longest_step(self.rate)):
-                        yield Span(time, now, frame)
-                        step = step if is_first else now - time
-                    else:
-                        yield Span(time, end := min(time + step, now), frame)
-                        yield Gap(end, now, f"{name} is damaged" if is_damaged else f"{name} has no frames here")
-                    frame = moment.decoded and Frame(moment.decoded, now, pixel_aspect=stream.sample_aspect_ratio)
-                    time, is_damaged, is_first = now, False, False
-        end = time if is_first else time + step
-        promised = end if self.length is None else offset + self.length
-        if not (is_damaged or is_first) and time < promised <= end + self.slack:
-            end = promised
-        yield Span(time, min(end, promised) if promised > time else end, frame)
-        if end < promised:
-            yield Gap(end, promised, f"{name} is cut short or damaged")
-        if self.is_unfinished or (self.length is None and (is_damaged or is_first)):
-            yield Gap(max(end, promised), None, f"{name} is cut short")
+            yield from read_spans(stream, packets, self.promise, offset, is_wanted)
 
     @contextmanager
     def _packets_from(self, seconds: float) -> Iterator[tuple[av.VideoStream, Iterator["Packet"]]]:
         """Start at a keyframe no later than `seconds` into the file. Without an index, a seek may land after it."""
-        margin = 0.0
-        while self.length is not None and margin < seconds:
+        target, margin = self.promise.origin + seconds, 0.0
+        while self.promise.length is not None and margin < seconds:
             with _open(self.path) as (container, stream):
                 tick = float(stream.time_base or 0)
                 try:
-                    container.seek(math.floor((self.origin + seconds - margin) / tick), stream=stream)
+                    container.seek(math.floor((target - margin) / tick), stream=stream)
                 except av.FFmpegError:
                     break
                 packets = dropwhile(lambda packet: not packet.is_keyframe, read_packets(container, stream))
                 first = next(packets, None)
-                if first is not None and first.pts is not None and first.pts * tick <= self.origin + seconds:
+                if first is not None and first.pts is not None and first.pts * tick <= target:
                     yield stream, chain([first], packets)
                     return
             margin = max(1.0, 3 * margin)
@@ -138,11 +87,11 @@ def _read_header(path: Path, size: int, _modified: int) -> Chapter:
     with _open(path) as (container, stream):
         kind, rate, tick = container.format.name.partition(",")[0], frame_rate(stream), float(stream.time_base or 0)
         origin, clock = (stream.start_time or 0) * tick, _timecode(container, stream, rate)
-        length, slack, is_unfinished = (stream.duration or 0) * tick, 2.5 / rate, False
+        length, slack, is_unfinished = (stream.duration or 0) * tick, FEW_FRAMES / rate, False
         if kind == "mov":
             index = stream.index_entries
             if len(index) and index[len(index) - 1].pos + index[len(index) - 1].size <= size:
-                slack = _longest_step(rate)
+                slack = longest_step(rate)
             else:
                 is_unfinished = stream.frames < len(index)  # a fragmented file's header counts no later fragments
         elif kind == "avi":
@@ -152,11 +101,11 @@ def _read_header(path: Path, size: int, _modified: int) -> Chapter:
         elif kind == "matroska" and re.fullmatch(r"\d\d:[0-5]\d:[0-5]\d\.\d+", stream.metadata.get("DURATION", "")):
             length = to_seconds("DURATION", stream.metadata["DURATION"]) - origin
         elif not length or kind == "asf":  # the file's length, which the sound may set
-            length, slack = (container.duration or 0) / av.time_base - origin, _longest_step(rate)
+            length, slack = (container.duration or 0) / av.time_base - origin, longest_step(rate)
             is_unfinished = not container.duration
         if kind in ("mpegts", "mpeg") and not _has_one_clock(container, stream, size):
             length = 0
-    return Chapter(path, rate, origin, length if length > 0 else None, slack, is_unfinished, clock)
+    return Chapter(path, Promise(path.name, rate, origin, length if length > 0 else None, slack, is_unfinished), clock)
 
 
 @contextmanager
@@ -172,11 +121,6 @@ def _open(path: Path) -> Iterator[tuple["InputContainer", av.VideoStream]]:
         if stream is None:
             raise UnreadableVideoError(f"{path.name} holds no video that can be decoded")
         yield container, stream
-
-
-def _longest_step(rate: float) -> float:
-    """Return the seconds between two frames beyond which video is missing, and not merely slow."""
-    return max(1.001, 4 / rate)
 
 
 def _timecode(container: "InputContainer", stream: av.VideoStream, rate: float) -> float | None:

@@ -9,6 +9,7 @@ from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lightning_uwdet.core.extras import needs_extra
+from lightning_uwdet.core.parallel import usable_cores
 
 with needs_extra("video"):
     import av
@@ -20,10 +21,11 @@ if TYPE_CHECKING:
 
 _MOST_HELD_PACKETS = 300
 _MOST_READ_ERRORS = 100
+_MOST_THREADS = 4
 
 
 class Moment(NamedTuple):
-    """A frame of readable video at `time` on the stream's clock. `decoded` is None if it was not worth decoding."""
+    """A frame of readable video at `time` on the stream's clock. `decoded` is None if it was not wanted."""
 
     time: float
     decoded: av.VideoFrame | None
@@ -49,15 +51,13 @@ def frame_rate(stream: av.VideoStream) -> float:
     return (max(guessed, average) if guessed <= 4 * average or not average else average) or 25.0
 
 
-def read_packets(
-    container: "InputContainer", stream: av.VideoStream, errors: int = _MOST_READ_ERRORS
-) -> Iterator["Packet"]:
-    """Yield the stream's packets. The first one after a read error is marked corrupt, and `errors` in a row end it."""
+def read_packets(container: "InputContainer", stream: av.VideoStream) -> Iterator["Packet"]:
+    """Yield the stream's packets. The first one after a read error is marked corrupt."""
     for other in container.streams:
         if other is not stream:
             other.discard = av.stream.Discard.all
     failures = 0
-    while failures < errors:
+    while failures < _MOST_READ_ERRORS:
         try:
             for packet in container.demux(stream):
                 if packet.size:
@@ -78,10 +78,10 @@ class Decoder:
         stream: The video stream.
         is_wanted: Asked about each packet's time, in the order of decoding. Other frames are decoded only where a
             wanted one needs them.
-        threads: How many frames are decoded at once.
     """
 
-    def __init__(self, stream: av.VideoStream, is_wanted: Callable[[float], bool], threads: int = 1) -> None:
+    def __init__(self, stream: av.VideoStream, is_wanted: Callable[[float], bool]) -> None:
+        threads = min(usable_cores(), _MOST_THREADS)
         self._codec = stream.codec_context
         # Not slice threads, the default: with them the H.264 decoder does not report damage.
         self._codec.thread_type, self._codec.thread_count = "FRAME", threads  # type: ignore[assignment]
@@ -184,8 +184,10 @@ class Decoder:
                 self._whole_keyframes = -math.inf
             if picture.is_corrupt:
                 heapq.heappush(self._faults, (pts, pts))
+            is_unwanted = pts in self._passed and self._damaged_at is None
             yield from self._passed_before(pts)
-            yield self._judge(pts, picture)
+            moment = self._judge(pts, picture)
+            yield moment._replace(decoded=None) if is_unwanted and isinstance(moment, Moment) else moment
 
     def _note_fault(self, packet: "Packet") -> None:
         heapq.heappush(self._faults, (packet.dts or 0, _pts(packet)))
