@@ -4,6 +4,7 @@ import codecs
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import closing
 from itertools import chain, count, islice
 from operator import attrgetter
 from pathlib import Path
@@ -28,22 +29,39 @@ class _Result(msgspec.Struct, gc=False):
     score: float
 
 
+class CocoResultsWriter:
+    """Writes detections as they come. `category_ids` is indexed by class id."""
+
+    def __init__(self, path: Path, category_ids: Sequence[int]) -> None:
+        self._category_ids, self._separator = category_ids, b""
+        self._file = path.open("wb")
+        self._file.write(b"[")
+
+    def write(self, image_id: int | str, detections: Detections) -> None:
+        """Add one image's detections."""
+        if detections.scores is None or not len(detections):
+            return
+        if isinstance(image_id, str):  # a file's name need not be valid text, and JSON must be
+            image_id = image_id.encode(errors="backslashreplace").decode()
+        boxes = to_xywh(detections.xyxy.astype(np.float64)).round(3).tolist()
+        # Nine decimals keep apart scores that float32 tells apart, and so keep their order.
+        scores = detections.scores.astype(np.float64).round(9).tolist()
+        rows = zip(detections.class_ids.tolist(), boxes, scores, strict=True)
+        results = [_Result(image_id, self._category_ids[class_id], box, score) for class_id, box, score in rows]
+        self._file.write(self._separator + msgspec.json.encode(results)[1:-1])
+        self._separator = b",\n"
+
+    def close(self) -> None:
+        """Finish the file."""
+        with self._file:
+            self._file.write(b"]\n")
+
+
 def write_coco_results(path: Path, found: Iterable[tuple[int | str, Detections]], category_ids: Sequence[int]) -> None:
-    """Write each image's id and detections as they come. `category_ids` is indexed by class id."""
-    with path.open("wb") as file:
-        separator = b""
-        file.write(b"[")
+    """Write each image's id and detections. `category_ids` is indexed by class id."""
+    with closing(CocoResultsWriter(path, category_ids)) as writer:
         for image_id, detections in found:
-            if detections.scores is None or not len(detections):
-                continue
-            boxes = to_xywh(detections.xyxy.astype(np.float64)).round(3).tolist()
-            # Nine decimals keep apart scores that float32 tells apart, and so keep their order.
-            scores = detections.scores.astype(np.float64).round(9).tolist()
-            rows = zip(detections.class_ids.tolist(), boxes, scores, strict=True)
-            results = [_Result(image_id, category_ids[class_id], box, score) for class_id, box, score in rows]
-            file.write(separator + msgspec.json.encode(results)[1:-1])
-            separator = b",\n"
-        file.write(b"]\n")
+            writer.write(image_id, detections)
 
 
 def result_ids(split: Split, *, own_ids: bool) -> Sequence[int | str]:

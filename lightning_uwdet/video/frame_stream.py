@@ -28,7 +28,6 @@ class FrameStream:
         expected_frames: About how many frames there will be, if that is known.
         analysed_seconds: The sum of the frames' `seconds`.
         gaps: What is missing from the window, in order.
-        faults: The gaps, but for one that says only that the window is longer than the video.
     """
 
     def __init__(
@@ -40,12 +39,17 @@ class FrameStream:
         self.expected_frames = max(round(seconds * self.rate), 0) if seconds < math.inf else None
         self.analysed_seconds = 0.0
         self.gaps: list[Gap] = []
-        self.faults: list[Gap] = []
+        self._after_end: Gap | None = None
+
+    @property
+    def faults(self) -> list[Gap]:
+        """The gaps, but for one that says only that the window is longer than the video."""
+        return [gap for gap in self.gaps if gap is not self._after_end]
 
     def __iter__(self) -> Iterator[Frame]:
         start, stop = self._window.start, self._window.stop
         sampler = Sampler(self._window, self._own_rate)
-        self.analysed_seconds, self.gaps, self.faults = 0.0, [], []
+        self.analysed_seconds, self.gaps = 0.0, []
         sample, seconds, reached = None, 0.0, 0.0
         with closing(self._timeline(sampler.is_wanted)) as timeline:
             for item in timeline:
@@ -85,9 +89,8 @@ class FrameStream:
         for index, gap in enumerate(self.gaps):
             if gap.end is None and gap.start < last - TOLERANCE:
                 self.gaps[index] = replace(gap, cause=f"{gap.cause}, so later times are too early by an unknown amount")
-        ends_in_gap = bool(self.gaps) and self.gaps[-1].end is None and self.gaps[-1].start >= last - TOLERANCE
-        if ends_in_gap:
+        if self.gaps and self.gaps[-1].end is None and self.gaps[-1].start >= last - TOLERANCE:
             self.gaps[-1] = replace(self.gaps[-1], end=known_stop)
-        self.faults = list(self.gaps)
-        if not ends_in_gap and (last + 0.5 / self._own_rate < stop < math.inf or reached <= self._window.start):
-            self.gaps.append(Gap(last, known_stop, f"the video ends at {clock_time(reached)}"))
+        elif last + 0.5 / self._own_rate < stop < math.inf or reached <= self._window.start:
+            self._after_end = Gap(last, known_stop, f"the video ends at {clock_time(reached)}")
+            self.gaps.append(self._after_end)

@@ -61,7 +61,7 @@ def frame_at(deployment: Deployment, time: float) -> Frame:
 
 
 def _end_to_end(parts: Sequence[Chapter | str], start: float, is_wanted: Callable[[float], bool]) -> Timeline:
-    """Read chapters in turn. Text stands for one that is missing, after which only the camera's clock gives the time."""
+    """Read chapters in turn. Text stands for a missing one, after which only the camera's clock gives the time."""
     end = 0.0
     zero: float | None = None  # what that clock read at the deployment's start
     lost: list[str] = []  # why an unknown time has passed since `end`
