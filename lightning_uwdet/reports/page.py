@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import cv2
 
@@ -13,6 +14,16 @@ from lightning_uwdet.core.arrays import Image
 from lightning_uwdet.core.outputs import replace_atomically
 from lightning_uwdet.core.version import VERSION
 from lightning_uwdet.formats.tables import Row, format_cell
+
+
+class Link(NamedTuple):
+    """A table's cell that leads to a file, whose `path` is relative to the page."""
+
+    text: str
+    path: str
+
+    def __str__(self) -> str:
+        return self.text
 
 
 class Page:
@@ -67,6 +78,7 @@ class Page:
 
         environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
         environment.filters["cell"] = format_cell
+        environment.filters["address"] = lambda value: quote(value.path) if isinstance(value, Link) else None
         template = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
         groups = [(kind, list(parts)) for kind, parts in groupby(self._parts, key=lambda part: part["kind"])]
         html = template.render(title=self._title, subtitle=self._subtitle, groups=groups, version=VERSION)

@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from lightning_uwdet.core.arrays import Array
 from lightning_uwdet.core.boxes import box_iou
@@ -229,6 +228,8 @@ def _one_box_each(detections: Detections) -> tuple[Array, Array, Array]:
 
 def _assign(pairs: dict[int, int], gains: Array) -> None:
     """Add to `pairs`, from box to track, the best assignment among the boxes and tracks that are still free."""
+    from scipy.optimize import linear_sum_assignment  # slow to import, and `--help` comes this way
+
     gains[list(pairs.values())] = 0
     gains[:, list(pairs)] = 0
     tracks, boxes = linear_sum_assignment(gains, maximize=True)
