@@ -18,7 +18,7 @@ from lightning_uwdet.core.outputs import output_folder
 from lightning_uwdet.core.split import Split
 from lightning_uwdet.formats.class_maps import mapped_names, match_classes
 from lightning_uwdet.formats.datasets import Dataset
-from lightning_uwdet.loading import load
+from lightning_uwdet.loading import load, require_checkpoint
 from lightning_uwdet.reports.calibration import write_calibration_report
 from lightning_uwdet.runtime.detector import Detector
 from lightning_uwdet.runtime.selection import MAP_SCORE_THRESHOLD
@@ -69,7 +69,7 @@ def calibrate(
     """Fit the counting threshold on the validation split, try it on the test split, and write a model that has it.
 
     Args:
-        model: A model file, which is left as it is.
+        model: A `.ckpt` or an Ultralytics `.pt`, which is left as it is.
         data: The labelled dataset.
         output: A new or empty folder, by default `runs/calibrate-N`. Or the name of a new `.ckpt`, beside which the
             report then goes into a folder.
@@ -83,6 +83,7 @@ def calibrate(
         skip_faulty: Leave out faulty files instead of stopping.
         device: A torch device. By default a GPU where there is one.
     """
+    require_checkpoint(model, "calibrate")
     thresholds = _thresholds(_WIDEST[0] if low is None else low, _WIDEST[1] if high is None else high, step)
     dataset = open_dataset(data, skip_faulty=skip_faulty)
     dataset.check_outside(output)

@@ -15,7 +15,7 @@ from lightning_uwdet.core.errors import UwdetError, unknown_choice
 from lightning_uwdet.core.images import read_image, source_images, write_image
 from lightning_uwdet.core.letterbox import Letterbox, resize, scaled_size
 from lightning_uwdet.core.outputs import output_folder
-from lightning_uwdet.loading import load
+from lightning_uwdet.loading import load, require_checkpoint
 from lightning_uwdet.runtime.draw import draw_detections
 
 logger = logging.getLogger(__name__)
@@ -61,6 +61,7 @@ def explain(
     """
     from lightning_uwdet.nn.slots import STAGES
 
+    require_checkpoint(model, "explain")
     if stage not in STAGES:
         raise unknown_choice("stage", stage, STAGES)
     root, paths = source_images(source)

@@ -6,6 +6,7 @@ from typing import Any
 
 from lightning_uwdet.core.card import ModelCard
 from lightning_uwdet.core.errors import UwdetError, check_range, existing_path
+from lightning_uwdet.core.extras import needs_extra
 from lightning_uwdet.core.letterbox import check_input_size
 from lightning_uwdet.runtime.backend import Backend
 from lightning_uwdet.runtime.detector import Detector
@@ -81,8 +82,9 @@ def _open_export(path: Path, device: str | None) -> tuple[Backend, ModelCard]:
 
 
 def _open_checkpoint(path: Path, device: str | None) -> tuple[Backend, ModelCard]:
-    from lightning_uwdet.nn.model_files import read_model
-    from lightning_uwdet.nn.torch_backend import TorchBackend
+    with needs_extra():
+        from lightning_uwdet.nn.model_files import read_model
+        from lightning_uwdet.nn.torch_backend import TorchBackend
 
     stored = read_model(path)
     return TorchBackend(stored.network(), device), stored.card

@@ -1,14 +1,15 @@
 # Does a block in the context slot help uwdet-n on Roboflow's Aquarium Combined?
 #   uwdet study --config configs/studies/aquarium.yaml --data.path AQUARIUM --runs_per_device 2
 extends: ../default.yaml
-model:
-  arch: uwdet-n
-data:
-  image_size: 320
 trainer:
   max_epochs: 20
   callbacks:
     - class_path: lightning_uwdet.ProgressiveFreezing
+      init_args:
+        phases:  # the C2ICARE paper's, at the recipe's own rate: the paper's rates are for AdamW
+          - {parts: [context, head], length: 15, schedule: constant}
+          - {parts: [context, neck, head], length: 15, schedule: cosine}
+          - {parts: [all], length: 20, schedule: cosine}
 seeds: [0, 1, 2]
 baseline: no block
 variants:

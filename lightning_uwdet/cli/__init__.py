@@ -9,6 +9,7 @@ from importlib import import_module
 
 from lightning_uwdet.cli.invocation import Invocation
 from lightning_uwdet.core.errors import UwdetError, unknown_choice
+from lightning_uwdet.core.extras import needs_extra
 from lightning_uwdet.core.version import VERSION
 
 # Each verb's module in this package, which has `run(invocation)`, and its line in the help.
@@ -19,6 +20,9 @@ VERBS = {
     "predict": ("predict", "Detect objects in images, videos and streams"),
     "count": ("count", "Turn survey video into MaxN, crossings and other counts"),
     "review": ("review", "Recompute counts after an analyst has sorted the tracks' pictures"),
+    "monitor": ("monitor", "Watch a fish farm's cages, and publish counts and alerts"),
+    "records": ("records", "Export a monitor's records as CSV"),
+    "decode": ("decode", "Read a short payload from a monitor's fallback link"),
     "export": ("export", "Write a model for ONNX Runtime or OpenVINO, which need no torch"),
     "evaluate": ("evaluate", "Score a model or stored predictions, with a report"),
     "calibrate": ("calibrate", "Find the score threshold at which counts are unbiased"),
@@ -52,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             raise unknown_choice("verb", verb, VERBS)
         invocation = Invocation(verb, arguments, sys.stdout)
         # With --json, standard output carries the result alone, whatever libraries print.
-        with redirect_stdout(sys.stderr if invocation.wants_json else sys.stdout):
+        with redirect_stdout(sys.stderr if invocation.wants_json else sys.stdout), needs_extra():
             import_module(f"{__name__}.{VERBS[verb][0]}").run(invocation)
     except (UwdetError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)

@@ -52,6 +52,7 @@ class OnnxBackend(Backend):
     def _open(self, providers: Sequence[Any], threads: int) -> Any:
         options = self._engine.SessionOptions()
         options.intra_op_num_threads = threads
+        options.log_severity_level = 3  # errors only
         options.enable_mem_pattern = False  # a plan is kept for every shape, and a folder of photos has many
         try:
             return self._engine.InferenceSession(self._content, options, providers=providers)

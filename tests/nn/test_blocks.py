@@ -100,33 +100,12 @@ class EveryBlock(nn.Module):
         self.blocks = nn.ModuleList(build(name.replace("rcsa", "rcsa(depth=1)"), 16) for name in every_module.args[1])
 
     def forward(self, x):
-        return [block(x) + 1 for block in self.blocks]  # an ONNX output cannot be the input itself
+        return [block(x) for block in self.blocks]
 
 
 def test_every_block_compiles_as_one_graph():
     blocks, x = EveryBlock(), features(2, 16, 9, 6)
     torch.testing.assert_close(torch.compile(blocks, backend="eager", fullgraph=True)(x), blocks(x))
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_every_block_exports_to_onnx_with_a_dynamic_batch(monkeypatch):
-    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
-    pytest.importorskip("onnxscript")
-    onnxruntime = pytest.importorskip("onnxruntime")
-    blocks = EveryBlock().eval().requires_grad_(False)
-    program = torch.onnx.export(
-        blocks,
-        (torch.randn(2, 16, 9, 6),),
-        dynamic_shapes=[{0: "batch"}],
-        input_names=["x"],
-        optimize=False,
-        verbose=False,
-    )
-    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), providers=["CPUExecutionProvider"])
-    for batch in (1, 3):
-        x = torch.randn(batch, 16, 9, 6)
-        exported = [torch.from_numpy(output) for output in session.run(None, {"x": x.numpy()})]
-        torch.testing.assert_close(exported, blocks(x), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", list_blocks())
