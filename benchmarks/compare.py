@@ -9,7 +9,6 @@ import argparse
 import itertools
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -20,6 +19,7 @@ from pathlib import Path
 
 import numpy as np
 from coco_reference import coco_map
+from racing import QUIET, race
 
 from lightning_uwdet import Detections, load
 from lightning_uwdet.analysis.datasets import open_dataset
@@ -27,7 +27,6 @@ from lightning_uwdet.formats.yolo import write_yolo
 from lightning_uwdet.runtime.selection import MAP_SCORE_THRESHOLD
 
 HERE = Path(__file__).parent.absolute()
-QUIET = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "OPENVINO_TELEMETRY_OPTOUT": "1"}
 CLOSING_SECONDS = 30
 """What a whole `fit` command needs beyond its `max_time`: to start, and to validate at the end."""
 
@@ -50,10 +49,13 @@ class Comparison:
             "Ultralytics YOLO26n": self._peer("export", data=self._copy(64, 8), size=640),
         }
         hints = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
-        image = np.random.default_rng(0).random((1, 3, 640, 640), np.float32)
 
         def timer(path: str) -> Callable[[], float]:
             request = openvino.Core().compile_model(path, "CPU", hints).create_infer_request()
+            given = request.get_input_tensor().data  # ours takes bytes, and the peer's floats up to 1
+            image = (np.random.default_rng(0).random(given.shape) * (255 if given.dtype == np.uint8 else 1)).astype(
+                given.dtype
+            )
 
             def milliseconds() -> float:
                 request.infer([image], share_inputs=True)
@@ -63,7 +65,7 @@ class Comparison:
 
             return milliseconds
 
-        _race("latency, ms", {name: timer(path) for name, path in paths.items()}, 100, lower_is_better=True)
+        race("latency, ms", {name: timer(path) for name, path in paths.items()}, 100, lower_is_better=True)
 
     def training(self) -> None:
         """Steady training, with data loading and the optimiser, on whole mosaics."""
@@ -74,7 +76,7 @@ class Comparison:
         shared |= {"device": self.options.device, "compile": self.options.compile}
         ours = {arch: lambda arch=arch: self._ours("training", arch=arch, **shared) for arch in self.options.archs}
         sides = ours | {"Ultralytics YOLO11n": lambda: self._peer("training", **shared)}
-        _race(f"training at {shared['size']} px, images/s", sides, self.options.rounds)
+        race(f"training at {shared['size']} px, images/s", sides, self.options.rounds)
 
     def augmentation(self) -> None:
         """Mosaics from cached images, on one core."""
@@ -83,7 +85,7 @@ class Comparison:
             "lightning_uwdet": lambda: self._ours("augmentation", **shared),
             "Ultralytics": lambda: self._peer("augmentation", **shared),
         }
-        _race("augmentation at 640 px, samples/s on one core", sides, self.options.rounds)
+        race("augmentation at 640 px, samples/s on one core", sides, self.options.rounds)
 
     def memory(self) -> None:
         """The loader's memory as the dataset grows past the cache's cap."""
@@ -151,17 +153,6 @@ class Comparison:
         if done.returncode:
             sys.exit(f"{command[1:3]} failed:\n{done.stderr[-3000:]}")
         return done.stdout
-
-
-def _race(title: str, sides: dict[str, Callable[[], float]], rounds: int, *, lower_is_better: bool = False) -> None:
-    """Measure the sides in turn, and print each one's median beside the last side's."""
-    results = list(zip(*([measure() for measure in sides.values()] for _ in range(rounds)), strict=True))
-    peer = statistics.median(results[-1])
-    print(title)
-    for name, values in zip(sides, results, strict=True):
-        median = statistics.median(values)
-        ratio = peer / median if lower_is_better else median / peer
-        print(f"  {name:<22}{median:8.1f}  ({min(values):.1f} to {max(values):.1f})  {ratio:.2f}x")
 
 
 def _scores(scores: tuple[float, float]) -> str:

@@ -15,22 +15,12 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import LambdaCallback
 
 from lightning_uwdet import Augmentation, DetectionDataModule, DetectionModule, Optimization
+from lightning_uwdet.core.card import ModelCard
+from lightning_uwdet.exporting.graph import save, trace
 from lightning_uwdet.nn.architectures import build_network
-from lightning_uwdet.nn.network import Network, decode
 
 # The peer's default augmentation, on whole images, so that both sides make the same pictures.
 WHOLE_IMAGES = Augmentation(window=None, mosaic=1.0, scale=0.5, hue=0.015, saturation=0.7, value=0.4, close_mosaic=0)
-
-
-class Deployed(torch.nn.Module):
-    """A network with its box decoding, which the peer's export includes too."""
-
-    def __init__(self, network: Network) -> None:
-        super().__init__()
-        self.network = network.fused()
-
-    def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        return decode(self.network(images), images.shape[2], images.shape[3])
 
 
 def training(
@@ -78,10 +68,10 @@ def augmentation(data: str, size: int, samples: int) -> float:
 
 
 def export(classes: int, size: int) -> str:
-    """Return an ONNX file of `uwdet-n`, which OpenVINO reads."""
-    deployed = Deployed(build_network("uwdet-n", classes, pretrained=True)).eval()
-    torch.onnx.export(deployed, (torch.rand(1, 3, size, size),), "uwdet-n.onnx", external_data=False)
-    return str(Path("uwdet-n.onnx").absolute())
+    """Return an OpenVINO export of `uwdet-n`."""
+    network, path = build_network("uwdet-n", classes, pretrained=True).fused(), Path("uwdet-n.xml").absolute()
+    save(trace(network, ModelCard("uwdet-n", tuple(map(str, range(classes))), size), (size, size)), path)
+    return str(path)
 
 
 def memory(data: str, size: int, cache_gb: float) -> float:

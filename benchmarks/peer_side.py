@@ -1,5 +1,6 @@
-"""Ultralytics' half of `compare.py`. It runs in Ultralytics' own environment, and uses its public interface only.
+"""Ultralytics' half of `compare.py` and `deployment.py`.
 
+It runs in Ultralytics' own environment, and uses its public interface only.
 Usage: peer_side.py TASK OPTIONS_JSON RESULT_FILE
 """
 
@@ -83,6 +84,22 @@ def export(data: str, size: int) -> str:
     return str(next(Path(model.export(format="openvino", imgsz=size)).glob("*.xml")))
 
 
+def export_weights(weights: str, shape: list[int], batch: int) -> str:
+    """Return an OpenVINO FP32 export for this `(height, width)`. One for batches must be dynamic."""
+    return str(Path(YOLO(weights).export(format="openvino", imgsz=shape, batch=batch, dynamic=batch > 1)).absolute())
+
+
+def predict(model: str, source: str, shape: list[int], batch: int, draw: bool) -> float:
+    """Write every box to a file, and return the images a second after the first batch."""
+    options = {"imgsz": shape, "batch": batch, "save": draw, "project": str(Path.cwd() / "peer-runs")}
+    times = []
+    with Path("peer-boxes.txt").open("w") as file:
+        for result in YOLO(model, task="detect").predict(source, stream=True, verbose=False, **options):
+            print(result.boxes.data.tolist(), file=file)
+            times.append(time.perf_counter())
+    return round((len(times) - batch) / (times[-1] - times[batch - 1]), 1) if len(times) > batch else 0
+
+
 def accuracy(data: str, device: str, minutes: float, images: list[str]) -> list[list[list[float]]]:
     """Train YOLO11n for this long, and return each image's rows of box, score and class.
 
@@ -105,5 +122,6 @@ def accuracy(data: str, device: str, minutes: float, images: list[str]) -> list[
 
 if __name__ == "__main__":
     settings.update(sync=False)
-    task = {function.__name__: function for function in (training, augmentation, export, accuracy)}[sys.argv[1]]
+    tasks = (training, augmentation, export, export_weights, predict, accuracy)
+    task = {function.__name__: function for function in tasks}[sys.argv[1]]
     Path(sys.argv[3]).write_text(json.dumps(task(**json.loads(sys.argv[2]))))
