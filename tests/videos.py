@@ -1,5 +1,8 @@
 """Generated videos whose true content is known."""
 
+import socket
+import threading
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 
 import av
@@ -52,12 +55,11 @@ def write_video(
     container_options=None,
     rotation=0,
     prepare=None,
-    colours=None,
 ):
     """Write `picture_at(time)` for each of `times`, with a keyframe every `rate` frames and B-frames between.
 
     The pictures are upright: under a `rotation` tag they are stored turned the other way. `prepare(container, stream)`
-    may add streams or set tags before the first frame, and `colours` holds arguments for `VideoFrame.reformat`.
+    may add streams or set tags before the first frame.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     if options is None and codec == "libx264":
@@ -75,7 +77,7 @@ def write_video(
             prepare(container, stream)
         for time in times:
             stored = np.ascontiguousarray(np.rot90(picture_at(time), -rotation // 90))
-            frame = av.VideoFrame.from_ndarray(stored, "rgb24").reformat(format=pixel_format, **colours or {})
+            frame = av.VideoFrame.from_ndarray(stored, "rgb24").reformat(format=pixel_format)
             frame.pts, frame.time_base = round(time / _TICK), _TICK
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
@@ -101,3 +103,23 @@ def damage(path, start, end):
     content, first, last = bytearray(path.read_bytes()), packet_at(path, start)[0], packet_at(path, end)[0]
     content[first:last] = bytes(last - first)
     path.write_bytes(content)
+
+
+@contextmanager
+def served(content, *, stay_open=False):
+    """Send `content` to the first client of a loopback port, and give its URL, which holds the password hunter2."""
+    is_over = threading.Event()
+
+    def send():
+        with suppress(OSError), server.accept()[0] as client:
+            client.recv(10_000)
+            client.sendall(b"HTTP/1.0 200 OK\r\n\r\n" + content)
+            if stay_open:
+                is_over.wait()
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=send, daemon=True).start()
+        try:
+            yield f"http://admin:hunter2@127.0.0.1:{server.getsockname()[1]}/live"
+        finally:
+            is_over.set()

@@ -108,8 +108,10 @@ def _word(text: str, colour: Colour, line: int) -> Image:
     size = 6 + 4 * line
     with _font_lock:
         font = _font(size)
-        patch = PillowImage.new("RGB", (2 * round(font.getlength(text) / 2) + 4, 2 * round(0.625 * size)), colour)
-        ImageDraw.Draw(patch).text((2, 0), text, fill="black", font=font)
+        patch = PillowImage.new(
+            "RGB", (2 * round(font.getlength(text) / 2 + size / 6), 2 * round(0.625 * size)), colour
+        )
+        ImageDraw.Draw(patch).text((size // 6, 0), text, fill="black", font=font)
     return np.asarray(patch)
 
 

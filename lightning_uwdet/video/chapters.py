@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 from lightning_uwdet.core.errors import UwdetError
 from lightning_uwdet.core.extras import needs_extra
-from lightning_uwdet.video.decoding import frame_rate, read_packets, video_stream
-from lightning_uwdet.video.spans import FEW_FRAMES, Promise, Span, longest_step, read_spans
+from lightning_uwdet.video.packets import frame_rate, longest_step, read_packets, video_stream
+from lightning_uwdet.video.spans import FEW_FRAMES, Promise, Span, read_spans
 from lightning_uwdet.video.times import Gap, to_seconds
 
 with needs_extra("video"):
@@ -22,10 +22,14 @@ with needs_extra("video"):
 if TYPE_CHECKING:
     from av.container import InputContainer
 
-    from lightning_uwdet.video.decoding import Packet
+    from lightning_uwdet.video.packets import Packet
 
-# FFmpeg goes by content, not suffix, and its playlist formats would open other files and the network.
-_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,asf,flv,mxf,dv,ogg", "protocol_whitelist": "file"}
+_OPTIONS = {
+    # FFmpeg goes by content, not suffix, and its playlist formats would open other files and the network.
+    "format_whitelist": "mov,matroska,avi,mpegts,mpeg,asf,flv,mxf,dv,ogg",
+    "protocol_whitelist": "file",
+    "fflags": "+sortdts",  # reads an AVI by its index; otherwise every frame lost to damage shifts all later times
+}
 _TRANSPORT_PACKET_SIZES = (188, 192, 204)
 
 
@@ -56,7 +60,8 @@ class Chapter:
     def _packets_from(self, seconds: float) -> Iterator[tuple[av.VideoStream, Iterator["Packet"]]]:
         """Start at a keyframe no later than `seconds` into the file. Without an index, a seek may land after it."""
         target, margin = self.promise.origin + seconds, 0.0
-        while self.promise.length is not None and margin < seconds:
+        has_stepped_back = False
+        while self.promise.length is not None and target - margin > self.promise.origin:
             with _open(self.path) as (container, stream):
                 tick = float(stream.time_base or 0)
                 try:
@@ -66,8 +71,10 @@ class Chapter:
                 packets = dropwhile(lambda packet: not packet.is_keyframe, read_packets(container, stream))
                 first = next(packets, None)
                 if first is not None and first.pts is not None and first.pts * tick <= target:
-                    yield stream, chain([first], packets)
-                    return
+                    if has_stepped_back or _is_whole_picture(stream, first):
+                        yield stream, chain([first], packets)
+                        return
+                    target, has_stepped_back = (first.pts - 1) * tick, True
             margin = max(1.0, 3 * margin)
         with _open(self.path) as (container, stream):
             yield stream, read_packets(container, stream)
@@ -91,7 +98,7 @@ def _read_header(path: Path, size: int, _modified: int) -> Chapter:
         if kind == "mov":
             index = stream.index_entries
             if len(index) and index[len(index) - 1].pos + index[len(index) - 1].size <= size:
-                slack = longest_step(rate)
+                slack = longest_step(stream)
             else:
                 is_unfinished = stream.frames < len(index)  # a fragmented file's header counts no later fragments
         elif kind == "avi":
@@ -101,10 +108,10 @@ def _read_header(path: Path, size: int, _modified: int) -> Chapter:
         elif kind == "matroska" and re.fullmatch(r"\d\d:[0-5]\d:[0-5]\d\.\d+", stream.metadata.get("DURATION", "")):
             length = to_seconds("DURATION", stream.metadata["DURATION"]) - origin
         elif not length or kind == "asf":  # the file's length, which the sound may set
-            length, slack = (container.duration or 0) / av.time_base - origin, longest_step(rate)
+            length, slack = (container.duration or 0) / av.time_base - origin, longest_step(stream)
             is_unfinished = not container.duration
-        if kind in ("mpegts", "mpeg") and not _has_one_clock(container, stream, size):
-            length = 0
+        if kind == "mpeg" or (kind == "mpegts" and not _has_one_clock(container, stream, size)):
+            length = 0  # only counting from the start gives true times
     return Chapter(path, Promise(path.name, rate, origin, length if length > 0 else None, slack, is_unfinished), clock)
 
 
@@ -121,6 +128,18 @@ def _open(path: Path) -> Iterator[tuple["InputContainer", av.VideoStream]]:
         if stream is None:
             raise UnreadableVideoError(f"{path.name} holds no video that can be decoded")
         yield container, stream
+
+
+def _is_whole_picture(stream: av.VideoStream, keyframe: "Packet") -> bool:
+    """Low-latency H.264 refreshes the picture bit by bit, and it is whole only by the next keyframe."""
+    if stream.codec_context.name != "h264":
+        return True
+    codec = av.CodecContext.create("h264", "r")
+    codec.extradata = stream.codec_context.extradata
+    try:
+        return any(picture.key_frame for picture in codec.decode(keyframe) + codec.decode(None))
+    except av.FFmpegError:
+        return False
 
 
 def _timecode(container: "InputContainer", stream: av.VideoStream, rate: float) -> float | None:

@@ -84,9 +84,13 @@ def join_videos(root: Path, videos: Iterable[Path], join: Join = "chapters") -> 
     if join not in get_args(Join):
         raise unknown_choice("join", join, get_args(Join))
     groups: dict[object, list[Path]] = defaultdict(list)
+    firsts_seen: Counter[object] = Counter()  # a first chapter always begins a deployment
     for path in sorted(videos, key=_recording_order):
-        place = _gopro_place(path) if join == "chapters" else None
-        groups[_folder_name(root, path) if join == "folder" else place.series if place else path].append(path)
+        if join == "chapters" and (place := _gopro_place(path)):
+            firsts_seen[place.series] += place.number == 1
+            groups[place.series, firsts_seen[place.series]].append(path)
+        else:
+            groups[_folder_name(root, path) if join == "folder" else path].append(path)
     firsts = [files[0].relative_to(root) for files in groups.values()]
     if join == "folder":
         names = [str(folder) or root.resolve().name for folder in groups]
@@ -109,7 +113,8 @@ def _gopro_place(path: Path) -> _Place | None:
     if match is None:
         return None
     series = (match["series"] or "GP").upper()
-    recording = (str(path.parent), match["before"], match["recording"], series, match["after"], path.suffix.lower())
+    card = _CARD_FOLDERS.sub("", path.parent.as_posix())  # a recording may run on in the card's next folder
+    recording = (card, match["before"], match["recording"], series, match["after"], path.suffix.lower())
     return _Place(recording, int(match["chapter"] or 0) + (series == "GP"))
 
 
@@ -121,7 +126,7 @@ def _counter_place(path: Path) -> _Place | None:
 def _recording_order(path: Path) -> list[str | int]:
     """Sort part2 before part10, and a GoPro's files by recording before chapter."""
     place = _gopro_place(path)
-    text = "/".join([*place.series, str(place.number)]) if place else str(path)
+    text = "/".join([*place.series, path.parent.name, str(place.number)]) if place else str(path)
     return [int(part) if index % 2 else part.casefold() for index, part in enumerate(re.split(r"(\d+)", text))]
 
 

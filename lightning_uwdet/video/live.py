@@ -1,5 +1,6 @@
 """The frames of a network stream. Where analysis is slower than the camera, frames are passed over."""
 
+import errno
 import math
 import queue
 import threading
@@ -10,9 +11,9 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 from lightning_uwdet.core.extras import needs_extra
-from lightning_uwdet.video.decoding import frame_rate, video_stream
 from lightning_uwdet.video.frame_stream import FrameStream, Timeline
-from lightning_uwdet.video.spans import Promise, longest_step, read_spans
+from lightning_uwdet.video.packets import frame_rate, longest_step, video_stream
+from lightning_uwdet.video.spans import Promise, read_spans
 from lightning_uwdet.video.streams import StreamError, open_stream, without_secrets
 from lightning_uwdet.video.times import Gap, Window
 
@@ -20,7 +21,7 @@ with needs_extra("video"):
     import av
 
 if TYPE_CHECKING:
-    from lightning_uwdet.video.decoding import Packet
+    from lightning_uwdet.video.packets import Packet
 
 _LAG_SECONDS = 1.0
 _MOST_WAITING_PACKETS = 600
@@ -71,7 +72,7 @@ class _Receiver:
             first = next((packet for packet in islice(packets, _MOST_WAITING_PACKETS) if packet.is_keyframe), None)
             if first := first or next(packets, None):
                 origin = (first.pts or 0) * self._tick
-                promise = Promise("the stream", self.rate, origin, self.length, longest_step(self.rate))
+                promise = Promise("the stream", self.rate, origin, self.length, longest_step(self._stream))
                 for item in read_spans(self._stream, chain([first], packets), promise, 0.0, is_wanted_in_time):
                     if not (isinstance(item, Gap) and self._stop.is_set()):
                         end = item.end or end
@@ -98,9 +99,11 @@ class _Receiver:
                         packet.pts = packet.dts = round(time.monotonic() / self._tick)
                     if packet.size and not self._hand_on(packet):
                         break
+            except av.ExitError:
+                self._failure = f"nothing came from the stream for {self._timeout:g} s"
             except av.FFmpegError as error:  # its text quotes the URL
-                cause = f"nothing came for {self._timeout:g} s" if isinstance(error, av.ExitError) else error.strerror
-                self._failure = f"the stream broke off: {cause}"
+                if error.errno != errno.EIO:  # which is how an HTTP stream of no stated length ends
+                    self._failure = f"the stream broke off: {error.strerror}"
             finally:
                 self._hand_on(None)
                 self._is_done.wait()  # the decoder needs the container to the last

@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from lightning_uwdet.video.decoding import Break, Decoder
+from lightning_uwdet.video.decoding import Decoder
 from lightning_uwdet.video.frames import Frame
+from lightning_uwdet.video.packets import Break, longest_step
 from lightning_uwdet.video.times import Gap
 
 if TYPE_CHECKING:
     from av import VideoStream
 
-    from lightning_uwdet.video.decoding import Packet
+    from lightning_uwdet.video.packets import Packet
 
 FEW_FRAMES = 2.5
 """So many may be undecodable at either end of a whole file, where a camera parted it from its neighbours."""
@@ -46,11 +47,6 @@ class Promise:
     is_unfinished: bool = False
 
 
-def longest_step(rate: float) -> float:
-    """Return the seconds between two frames beyond which video is missing, and not merely slow."""
-    return max(1.001, 4 / rate)
-
-
 def read_spans(
     stream: "VideoStream",
     packets: Iterable["Packet"],
@@ -70,6 +66,7 @@ def read_spans(
     name, shift, aspect = promise.name, offset - promise.origin, stream.sample_aspect_ratio
     time, frame, step, is_first = offset, None, 1 / promise.rate, True
     breaks: set[Break] = set()
+    longest = longest_step(stream)
     for moment in Decoder(stream, lambda own_time: is_wanted(own_time + shift)).moments(packets):
         if isinstance(moment, Break):
             breaks.add(moment)
@@ -79,7 +76,7 @@ def read_spans(
             continue
         if is_first:
             end = time if now - time > (0.5 if breaks else FEW_FRAMES) * step else now
-        elif Break.DAMAGE in breaks or now - time > longest_step(promise.rate):
+        elif Break.DAMAGE in breaks or now - time > longest:
             end = min(time + step, now)
         else:
             end, step = now, now - time

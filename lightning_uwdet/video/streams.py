@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from lightning_uwdet.core.errors import UwdetError, unknown_choice
 from lightning_uwdet.core.extras import needs_extra
@@ -16,7 +17,8 @@ _SCHEME = re.compile(r"([a-z][a-z0-9+.-]+)://", re.I)
 # Up to the last @, because people do not escape the @, /, ? or space in a password.
 _LOGIN = re.compile(r"(?<=://)(?:(?!://).)*@")
 _QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"]*")
-_PASSWORD_IN_PATH = re.compile(r"(pass(?:word|wd)?|pwd|token)=[^\s&/'\"]*", re.I)
+_NAMED_PASSWORD = re.compile(r"(?<=[?&/_;])(pass(?:word|wd|phrase)?|pwd|token)=[^\s&]*", re.I)
+_PASSWORD = re.compile(r"^([^:/@\[]+:)(?!\d+[/?])(.*)@")
 _OPTIONS = {
     "protocol_whitelist": ",".join([*SCHEMES, "tls", "crypto", "httpproxy"]),  # no playlist may name a local file
     "rtsp_flags": "prefer_tcp",
@@ -41,7 +43,7 @@ def without_secrets(text: str) -> str:
     >>> without_secrets("cannot open rtsp://admin:p@ss/1@cage-3:554/live?token=abc today")
     'cannot open rtsp://cage-3:554/live today'
     """
-    return _PASSWORD_IN_PATH.sub(r"\1=***", _QUERY.sub(r"\1", _LOGIN.sub("", text)))
+    return _QUERY.sub(r"\1", _LOGIN.sub("", _NAMED_PASSWORD.sub(r"\1=***", text)))
 
 
 def open_stream(url: str, timeout: float = 10.0) -> "InputContainer":
@@ -55,6 +57,8 @@ def open_stream(url: str, timeout: float = 10.0) -> "InputContainer":
     scheme, _, rest = url.partition("://")
     if scheme.lower() not in SCHEMES:
         raise unknown_choice("kind of stream", scheme if rest else without_secrets(f"://{url}")[3:], SCHEMES)
+    # As typed, a / ? or # in the password would make FFmpeg take the user's name for the host.
+    rest = _PASSWORD.sub(lambda match: f"{match[1]}{quote(match[2], safe='%')}@", rest)
     try:
         container = av.open(
             f"{scheme.lower()}://{rest}", container_options=_OPTIONS, timeout=timeout, metadata_errors="replace"
