@@ -52,7 +52,7 @@ class Job:
         def draw(detected: tuple[ImageFile, Detections]) -> tuple[ImageFile, Detections]:
             file, found = detected
             image = file.pixels()
-            draw_on_image(image, found, self.detector.class_names)
+            draw_on_image(image, found, self.detector.class_names, self.tiling.size if self.tiling else None)
             write_image(self.outputs.path(f"pictures/{names[file.path]}"), image)
             return detected
 

@@ -23,8 +23,6 @@ _COLOURS = tuple(tuple(bytes.fromhex(colour)) for colour in _HEX_COLOURS)
 _RGB_TO_BT709 = np.array(
     [[0.1826, 0.6142, 0.0620, 16], [-0.1006, -0.3386, 0.4392, 128], [0.4392, -0.3989, -0.0403, 128]]
 )
-# A survey still may be 12,000 pixels wide and its objects 30, so lines and captions stop growing.
-_THICKEST_LINE = 6
 _font_lock = threading.Lock()
 
 
@@ -42,15 +40,15 @@ def draw_detections(image: Image, detections: Detections, class_names: Sequence[
     return canvas
 
 
-def draw_on_image(image: Image, detections: Detections, class_names: Sequence[str]) -> None:
-    """Draw on `image` itself."""
-    for box, colour, line, words in _marks(image, detections, class_names):
+def draw_on_image(image: Image, detections: Detections, class_names: Sequence[str], scale: int | None = None) -> None:
+    """Draw on `image` itself. Lines and captions suit a picture whose long side is `scale`, by default its own."""
+    for box, colour, line, words in _marks(scale or max(image.shape[:2]), detections, class_names):
         _paint(image, box, line, _solid(colour, max(image.shape)), [_word(word, colour, line) for word in words])
 
 
 def draw_on_planes(planes: Sequence[Array], detections: Detections, class_names: Sequence[str]) -> None:
     """Draw on the Y, U and V planes of a BT.709 4:2:0 frame, which saves converting it to RGB and back."""
-    for box, colour, line, words in _marks(planes[0], detections, class_names):
+    for box, colour, line, words in _marks(max(planes[0].shape), detections, class_names):
         levels, patches = _yuv_colour(colour), [_yuv_word(word, colour, line) for word in words]
         for index, plane in enumerate(planes):
             step = 2 if index else 1
@@ -58,8 +56,8 @@ def draw_on_planes(planes: Sequence[Array], detections: Detections, class_names:
             _paint(plane, edges, -(-line // step), levels[index], [patch[index] for patch in patches])
 
 
-def _marks(canvas: Array, detections: Detections, class_names: Sequence[str]) -> Iterator[_Mark]:
-    line = min(max(round(max(canvas.shape[:2]) / 450), 1), _THICKEST_LINE)
+def _marks(scale: int, detections: Detections, class_names: Sequence[str]) -> Iterator[_Mark]:
+    line = max(round(scale / 450), 1)
     boxes = detections.xyxy.round().astype(int).tolist()
     for row in reversed(range(len(detections))):
         class_id = detections.class_ids[row]

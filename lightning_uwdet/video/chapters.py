@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from lightning_uwdet.core.errors import UwdetError
 from lightning_uwdet.core.extras import needs_extra
-from lightning_uwdet.video.packets import frame_rate, longest_step, read_packets, video_stream
+from lightning_uwdet.video.packets import frame_rate, has_decoding_times_only, longest_step, read_packets, video_stream
 from lightning_uwdet.video.spans import FEW_FRAMES, Promise, Span, read_spans
 from lightning_uwdet.video.times import Gap, to_seconds
 
@@ -71,7 +71,7 @@ class Chapter:
                 packets = dropwhile(lambda packet: not packet.is_keyframe, read_packets(container, stream))
                 first = next(packets, None)
                 if first is not None and first.pts is not None and first.pts * tick <= target:
-                    if has_stepped_back or _is_whole_picture(stream, first):
+                    if has_stepped_back or _is_sure_start(stream, first):
                         yield stream, chain([first], packets)
                         return
                     target, has_stepped_back = (first.pts - 1) * tick, True
@@ -130,8 +130,10 @@ def _open(path: Path) -> Iterator[tuple["InputContainer", av.VideoStream]]:
         yield container, stream
 
 
-def _is_whole_picture(stream: av.VideoStream, keyframe: "Packet") -> bool:
-    """Low-latency H.264 refreshes the picture bit by bit, and it is whole only by the next keyframe."""
+def _is_sure_start(stream: av.VideoStream, keyframe: "Packet") -> bool:
+    """Only by the next keyframe are an AVI's times sure, or the picture whole that H.264 refreshes bit by bit."""
+    if has_decoding_times_only(stream):
+        return False
     if stream.codec_context.name != "h264":
         return True
     codec = av.CodecContext.create("h264", "r")

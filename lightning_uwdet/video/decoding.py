@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from lightning_uwdet.core.extras import needs_extra
 from lightning_uwdet.core.parallel import usable_cores
-from lightning_uwdet.video.packets import Break, has_decoding_times_only, on_one_clock
-from lightning_uwdet.video.packets import video_stream as video_stream
+from lightning_uwdet.video.packets import Break, frame_rate, has_decoding_times_only, on_one_clock
 
 with needs_extra("video"):
     import av
@@ -45,10 +44,15 @@ class Decoder:
         self._stream, self._codec = stream, stream.codec_context
         # Not slice threads, the default: with them the H.264 decoder does not report damage.
         self._codec.thread_type, self._codec.thread_count = "FRAME", threads  # type: ignore[assignment]
+        if self._codec.name == "mjpeg":  # by default it passes on a half-decoded picture as sound
+            self._codec.options = {"err_detect": "explode"}
         self._tick = float(stream.time_base or 0)
+        self._step = round(1 / frame_rate(stream) / self._tick)
         self._is_wanted = is_wanted
         # Without times of display, each picture that comes out takes the earliest time not yet used.
         self._unused: list[int] | None = [] if has_decoding_times_only(stream) else None
+        self._latest = 0  # the greatest timestamp that has come out
+        self._awaited: Packet | None = None  # the wanted packet that is shown last
         self._in_flight: deque[Packet] = deque(maxlen=threads)
         self._passed: list[int] = []  # a heap of the times of frames that were not wanted
         self._keyframes: deque[int] = deque(maxlen=64)
@@ -84,7 +88,7 @@ class Decoder:
     def _restart(self, held: list["Packet"]) -> Iterator[Moment | Break]:
         """Pass over the held packets, and empty the decoder."""
         for packet in held:
-            heapq.heappush(self._passed, _pts(packet))
+            self._pass_over(packet)
             if packet.is_corrupt:
                 self._note_fault(packet)
         held.clear()
@@ -92,15 +96,21 @@ class Decoder:
             yield from self._receive(None)
             self._codec.flush_buffers()
             self._in_flight.clear()
+            # While it empties a decoder, PyAV keeps quiet about an error that follows a good frame.
+            if self._awaited and _pts(self._awaited) > self._latest + 0.75 * self._step:
+                self._note_fault(self._awaited)
+            self._awaited = None
         yield from self._passed_before(math.inf)
 
     def _decode(self, packet: "Packet", *, is_wanted: bool) -> Iterator[Moment | Break]:
         self._codec.skip_frame = "DEFAULT" if is_wanted else "NONREF"
         self._in_flight.append(packet)
         if not is_wanted:
-            heapq.heappush(self._passed, _pts(packet))
-        if self._unused is not None:
+            self._pass_over(packet)
+        elif self._unused is not None:
             heapq.heappush(self._unused, packet.dts or 0)
+        elif not packet.is_discard:
+            self._awaited = max(packet, self._awaited or packet, key=_pts)
         if packet.is_keyframe:
             self._keyframes.append(_pts(packet))
         if packet.is_corrupt:
@@ -122,33 +132,41 @@ class Decoder:
                 self._whole_keyframes = -math.inf
             if picture.is_corrupt:
                 heapq.heappush(self._faults, (pts, pts))
-            is_unwanted = pts in self._passed and self._damaged_at is None
+            is_wanted = pts not in self._passed
             yield from self._passed_before(pts)
-            moment = self._judge(pts, picture)
-            yield moment._replace(decoded=None) if is_unwanted and isinstance(moment, Moment) else moment
+            yield from self._judge(pts, picture, is_wanted=is_wanted)
 
     def _time_of(self, picture: av.VideoFrame) -> int | None:
-        while picture.key_frame and self._unused and self._unused[0] < (picture.pts or 0):  # frames that were lost
+        # A keyframe is shown after all that has come out so far, so any earlier times left belong to lost frames.
+        self._latest = max(self._latest, picture.pts or 0)
+        while picture.key_frame and self._unused and self._unused[0] < self._latest:
             heapq.heappop(self._unused)
         return heapq.heappop(self._unused) if self._unused else picture.pts
 
+    def _pass_over(self, packet: "Packet") -> None:
+        if not packet.is_discard:  # which a trimmed file keeps only to build other frames on
+            heapq.heappush(self._passed, _pts(packet))
+
     def _note_fault(self, packet: "Packet") -> None:
-        heapq.heappush(self._faults, (packet.dts or 0, _pts(packet)))
+        # Where the times are those of decoding, a frame may be shown before its own.
+        lead = 0 if self._unused is None else self._codec.reorder_depth * self._step
+        heapq.heappush(self._faults, ((packet.dts or 0) - lead, _pts(packet)))
 
     def _passed_before(self, pts: float) -> Iterator[Moment | Break]:
         while self._passed and self._passed[0] <= pts:
             if (passed := heapq.heappop(self._passed)) < pts:
-                yield self._judge(passed, None)
+                yield from self._judge(passed, None, is_wanted=False)
 
-    def _judge(self, pts: int, picture: av.VideoFrame | None) -> Moment | Break:
+    def _judge(self, pts: int, picture: av.VideoFrame | None, *, is_wanted: bool) -> Iterator[Moment | Break]:
         while self._faults and self._faults[0][0] <= pts:
             fault = heapq.heappop(self._faults)[1]
             self._damaged_at = fault if self._damaged_at is None else max(fault, self._damaged_at)
         if self._damaged_at is not None:
+            yield Break.DAMAGE
             if picture is None or pts <= self._damaged_at or not (picture.key_frame or pts in self._keyframes):
-                return Break.DAMAGE
-            self._damaged_at = None
-        return Moment(pts * self._tick, picture)
+                return
+            self._damaged_at, is_wanted = None, True
+        yield Moment(pts * self._tick, picture if is_wanted else None)
 
 
 def _pts(packet: "Packet") -> int:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     Packet = av.Packet[Any]
 
 _FASTEST_USUAL_RATE = 120
+_BLANK_SECTOR = bytes(512)
 _MOST_READ_ERRORS = 100
 _MOST_BYTES_BETWEEN_BLOCKS = 128
 
@@ -52,9 +53,12 @@ def has_decoding_times_only(stream: av.VideoStream) -> bool:
 
 def read_packets(container: "InputContainer", stream: av.VideoStream) -> Iterator["Packet"]:
     """Yield the stream's packets. The last one before a loss is marked corrupt."""
+    is_hevc = stream.codec_context.name == "hevc"
     for packet, following in pairwise(chain(_packets_and_losses(container, stream), [None])):
         if isinstance(packet, av.Packet):
-            packet.is_corrupt = packet.is_corrupt or following is Break.DAMAGE
+            # A failing card leaves blank sectors. HEVC never holds such a run, yet its decoder makes pictures of it.
+            has_blank = is_hevc and _BLANK_SECTOR in bytes(packet).rstrip(b"\0")
+            packet.is_corrupt = packet.is_corrupt or has_blank or following is Break.DAMAGE
             yield packet
 
 

@@ -19,8 +19,6 @@ from lightning_uwdet.video.frames import BT709, Frame, convert, planes_of
 with needs_extra("video"):
     import av
 
-LONGEST_SIDE = 1920
-
 _TICK = Fraction(1, 90_000)
 _WAITING_PICTURES = 3
 # The fastest preset takes 40% of the time of the next, and a fixed quantiser needs no look-ahead.
@@ -39,11 +37,11 @@ class VideoWriter:
     """Draws and encodes an MP4 file on a thread of its own.
 
     The file begins with the first picture, and each later one keeps its distance in time. All take the first one's
-    size, reduced to `LONGEST_SIDE` and made even. With no picture there is no file.
+    size, reduced to `longest_side` and made even. With no picture there is no file.
     """
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, longest_side: int = 1920) -> None:
+        self._path, self._longest_side = path, longest_side
         self._thread = ThreadPoolExecutor(1)
         self._waiting: deque[Future[None]] = deque()
         self._stream: av.VideoStream | None = None
@@ -103,7 +101,9 @@ class VideoWriter:
     def _open(self, size: tuple[int, int]) -> av.VideoStream:
         container = av.open(f"file:{self._path}", "w", "mp4", container_options={"movflags": "+faststart"})
         stream = container.add_stream("libx264", options=_ENCODER_OPTIONS)
-        stream.width, stream.height = (side + side % 2 for side in scaled_size(*size, min(max(size), LONGEST_SIDE)))
+        stream.width, stream.height = (
+            side + side % 2 for side in scaled_size(*size, min(max(size), self._longest_side))
+        )
         stream.time_base = stream.codec_context.time_base = _TICK
         stream.thread_count = min(max(usable_cores() // 4, 1), 4)
         return stream

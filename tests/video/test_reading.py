@@ -13,7 +13,7 @@ from lightning_uwdet import UwdetError
 from lightning_uwdet.video.decoding import Decoder
 from lightning_uwdet.video.deployments import find_deployments
 from lightning_uwdet.video.reading import frame_at, read_frames
-from tests.videos import cut_short, damage, stamp_of, stamped, steady, write_video
+from tests.videos import cut_short, damage, packet_at, stamp_of, stamped, steady, write_video
 
 FAST_START = {"movflags": "+faststart"}
 X264 = {"preset": "superfast", "sc_threshold": "0"}
@@ -22,6 +22,7 @@ KINDS = {
     "plain.mkv": {},
     "camcorder.MTS": {"options": X264 | {"x264-params": "interlaced=1:open-gop=1:bframes=2:b-adapt=0"}},
     "reordered.avi": {},
+    "xvid.avi": {"codec": "mpeg4", "options": {"bf": "2", "b": "2M"}},
     "motion-jpeg.avi": {"codec": "mjpeg", "pixel_format": "yuvj420p"},
     "gradual-refresh.mp4": {"options": X264 | {"x264-params": "intra-refresh=1:bframes=0"}},
     "hevc.mov": {"codec": "libx265", "options": {"preset": "ultrafast", "x265-params": "log-level=none:pools=none"}},
@@ -118,7 +119,7 @@ def test_a_sampled_window_holds_the_first_frame_of_each_interval(videos, name, s
 )
 def test_what_is_skipped_is_not_decoded(videos, monkeypatch, name, window, most):
     pictures, judge = [], Decoder._judge
-    monkeypatch.setattr(Decoder, "_judge", lambda *given: pictures.append(given[2]) or judge(*given))
+    monkeypatch.setattr(Decoder, "_judge", lambda *given, **more: pictures.append(given[2]) or judge(*given, **more))
     read(videos[name], **window)
     assert 0 < len(list(filter(None, pictures))) <= most
 
@@ -211,6 +212,47 @@ def test_damage_is_a_gap_up_to_the_next_keyframe(videos, copy_of, monkeypatch, n
     sound = read(videos[name])[1]
     assert all(np.array_equal(frame.pixels(), sound[frame.number].pixels()) for frame in frames)
     assert_times_are_true(read(path, duration=5, rate=2)[1])
+
+
+@pytest.mark.parametrize("name", ["xvid.avi", "motion-jpeg.avi"])
+def test_frames_after_damage_in_an_avi_keep_their_times(copy_of, name):
+    damage(path := copy_of(name), 2.3, 2.7)
+    stream, frames = read(path)
+    assert_times_are_true(frames)
+    assert 0.3 < missing(stream) < 1
+
+
+def test_a_blank_sector_within_an_hevc_frame_is_a_gap(copy_of):
+    position, size = packet_at(path := copy_of("hevc.mov"), 0)
+    with path.open("r+b") as file:
+        file.seek(position + size - 600)
+        file.write(bytes(512))
+    assert bounds(read(path)[0]) == [(0, 1)]
+
+
+@pytest.mark.parametrize("cores", [1, 2, 4])
+def test_one_damaged_sample_among_skipped_frames_is_a_gap(copy_of, monkeypatch, cores):
+    monkeypatch.setattr("lightning_uwdet.video.decoding.usable_cores", lambda: cores)
+    position, size = packet_at(path := copy_of("plain.mp4"), 4.48)
+    with path.open("r+b") as file:
+        file.seek(position)
+        file.write(bytes(size))
+    stream, frames = read(path, rate=1 / 1.12)
+    assert_times_are_true(frames)
+    assert bounds(stream) == [(pytest.approx(4.4, abs=0.13), 5)]
+
+
+@pytest.mark.parametrize("rate", [None, 2])
+def test_a_file_trimmed_without_encoding_begins_where_players_begin_it(videos, tmp_path, rate):
+    with av.open(videos["plain.mp4"]) as source, av.open(tmp_path / "trimmed.mp4", "w") as target:
+        track, shift = target.add_stream_from_template(source.streams.video[0]), round(0.6 * 90_000)
+        for packet in source.demux():
+            if packet.size:
+                packet.pts, packet.dts, packet.stream = packet.pts - shift, packet.dts - shift, track
+                target.mux(packet)
+    stream, frames = read(tmp_path / "trimmed.mp4", rate=rate)
+    assert (frames[0].time, stamp_of(frames[0].pixels()), stream.gaps) == (0, 0.6, [])
+    assert stream.analysed_seconds == pytest.approx(5.4)
 
 
 def test_a_window_past_the_end_is_a_gap_but_no_fault(videos):
