@@ -21,7 +21,7 @@ import psutil
 from tests.monitoring.cameras import RtspCamera, write_clip
 from tests.monitoring.farms import Farm, cage, seconds
 
-RATE, WINDOW_SECONDS, MAX_LAG_SECONDS = 2, 10, 2
+RATE, WINDOW_SECONDS, MAX_LAG_SECONDS = 2, 5, 2
 CAMERA_RATE, KILOBITS, CLIP_SECONDS = 25, 4000, 12
 
 
@@ -60,7 +60,7 @@ def measure(model: Path, clip: Path, streams: int, duration: float, settings: di
         process = psutil.Process(farm.process.pid)
         farm.wait_until(lambda: all(camera.viewers for camera in cameras))
         began, senders_before, monitor_before = time.time(), time.process_time(), sum(process.cpu_times()[:2])
-        start = ((began + 3) // WINDOW_SECONDS + 1) * WINDOW_SECONDS
+        start = ((began + 2) // WINDOW_SECONDS + 1) * WINDOW_SECONDS
         memory, queued = [], []
         while time.time() < start + duration + 1:
             time.sleep(0.5)

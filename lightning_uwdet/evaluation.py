@@ -1,12 +1,9 @@
 """The `evaluate` verb: scores, their uncertainty and a report, for a model or for stored predictions."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from lightning_uwdet.analysis.accuracy import Accuracy, score_detections
 from lightning_uwdet.analysis.assessment import Assessment, assess
@@ -14,11 +11,9 @@ from lightning_uwdet.analysis.corruptions import CORRUPTIONS
 from lightning_uwdet.analysis.datasets import open_dataset
 from lightning_uwdet.analysis.leaks import leaked_images
 from lightning_uwdet.analysis.matching import Rule
-from lightning_uwdet.core.detections import Detections
 from lightning_uwdet.core.errors import UwdetError, check_range
 from lightning_uwdet.core.outputs import output_folder
-from lightning_uwdet.core.split import Split
-from lightning_uwdet.formats.class_maps import mapped_names, match_classes
+from lightning_uwdet.formats.class_maps import map_detections, mapped_names, match_classes
 from lightning_uwdet.formats.coco_results import read_coco_results, result_ids, write_coco_results
 from lightning_uwdet.loading import load
 from lightning_uwdet.reports.evaluation import write_evaluation_report
@@ -96,7 +91,7 @@ def evaluate(
     if predictions:
         scored = match_classes(labelled, mapped_names(labelled.class_names, class_map), class_map)
         found = read_coco_results(predictions, labelled, own_ids=own_ids)
-        found = _relabelled(found, labelled.class_names, scored, class_map)
+        found = map_detections(found, labelled.class_names, class_map)
     else:
         detector = load(
             source, score_threshold=MAP_SCORE_THRESHOLD, multi_label=True, image_size=image_size, device=device
@@ -126,15 +121,3 @@ def evaluate(
     (folder / "results.json").write_text(json.dumps(result.to_dict(), indent=2))
     write_evaluation_report(folder, assessment, scored, found, f"{Path(source).name} on the {split} split")
     return result
-
-
-def _relabelled(
-    found: list[Detections], class_names: Sequence[str], target: Split, class_map: dict[str, str | None] | None
-) -> list[Detections]:
-    """Take stored predictions, which are in the dataset's classes, through the same map as its labels."""
-    if not class_map:
-        return found
-    renamed = [class_map.get(name, name) for name in class_names]
-    new_ids = np.array([-1 if name is None else target.class_names.index(name) for name in renamed])
-    relabelled = (replace(boxes, class_ids=new_ids[boxes.class_ids]) for boxes in found)
-    return [boxes[boxes.class_ids >= 0] for boxes in relabelled]

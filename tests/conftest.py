@@ -2,10 +2,12 @@ import contextlib
 import io
 import json
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import settings
 
 from lightning_uwdet.cli import main
@@ -75,5 +77,27 @@ def trained_run(cli, scenes, tmp_path_factory):
         *("fit", "--json", "--model.arch=yolo11n", f"--data.path={scenes}", "--data.image_size=128"),
         *("--data.batch_size=8", "--data.workers=0", "--trainer.max_epochs=2", "--trainer.accelerator=cpu"),
         f"--trainer.default_root_dir={tmp_path_factory.mktemp('runs')}",
+    )
+    return Path(outcome.json["run"])
+
+
+@pytest.fixture(scope="session")
+def learnt_run(cli, tmp_path_factory):
+    """The folder of a run of uwdet-n that has learnt five scenes by heart. They are its val split too."""
+    from lightning_uwdet.formats.scenes import write_scenes
+
+    root = tmp_path_factory.mktemp("learnt")
+    data = write_scenes(root / "few", {"train": 5, "val": 1}, size=(128, 96))
+    data.write_text(yaml.safe_dump(yaml.safe_load(data.read_text()) | {"val": "same/images"}))
+    for kind, suffix in (("images", "jpg"), ("labels", "txt")):
+        folder = data.parent / "train" / kind
+        shutil.copytree(folder, data.parent / "same" / kind)
+        for index in range(35):  # longer epochs, with fewer checkpoints to write
+            shutil.copy(folder / f"train{index % 5}.{suffix}", folder / f"copy{index}.{suffix}")
+    outcome = cli(
+        *("fit", "--json", f"--data.path={data}", "--data.image_size=128", "--data.batch_size=4", "--data.workers=0"),
+        *(f"--data.augmentation.{name}=0" for name in ("mosaic", "scale", "hue", "saturation", "value")),
+        *("--model.pretrained=false", "--data.oversample_rare=0", "--validations=1", "--trainer.max_epochs=20"),
+        *("--trainer.accelerator=cpu", f"--trainer.default_root_dir={root}"),
     )
     return Path(outcome.json["run"])

@@ -7,10 +7,13 @@ from argparse import SUPPRESS
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
-from jsonargparse import ArgumentError, ArgumentParser
+import yaml
+from jsonargparse import ArgumentError, ArgumentParser, Namespace
+from jsonargparse.typing import Path_fr
 
 from lightning_uwdet.core.configs import config_chain, read_config
 from lightning_uwdet.core.errors import UwdetError, closest_match
@@ -53,7 +56,7 @@ class Invocation:
     def call(self, function: Callable[..., Result]) -> Result:
         """Call `function` with the flags that its signature and docstring define."""
         parser = ArgumentParser(prog=f"uwdet {self.verb}", exit_on_error=False, allow_abbrev=False)
-        parser.add_argument("--config", action="config", help="A YAML file of flags. Later files and flags win.")
+        parser.add_argument("--config", action="config", help="A YAML file of flags, or a shipped one's name. Later files and flags win.")
         keys = parser.add_function_arguments(function)
         arguments = self.prepare(parser)
         with explained_errors(parser):
@@ -68,6 +71,7 @@ class Invocation:
         for action in parser._actions:
             if getattr(action, "_typehint", None) is bool:  # so that `--draw` means `--draw true`
                 action.nargs, action.const = "?", True
+        parser.parse_path = partial(_parse_file, parser)  # type: ignore[method-assign]
         # `python -m` searches the working folder, and the `uwdet` script must behave alike.
         if str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))
@@ -95,6 +99,13 @@ class Invocation:
     def report(self, record: dict[str, Any], text: str) -> None:
         """Print the result: `record` under `--json`, and otherwise `text`."""
         print(json.dumps(record, default=str, allow_nan=False) if self.wants_json else text, file=self.stdout)
+
+
+def _parse_file(parser: ArgumentParser, path: str, **options: Any) -> Namespace:
+    """Let PyYAML decode a config. The parser's own method reads it in the locale's encoding."""
+    text = yaml.serialize(yaml.compose(Path(path).read_bytes(), yaml.SafeLoader), allow_unicode=True)
+    with Path_fr(path).relative_path_context():
+        return parser.parse_string(text, **options)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shlex
 import sys
 import warnings
 from pathlib import Path
@@ -85,15 +86,24 @@ def _fit(invocation: Invocation) -> None:
     try:
         trainer.fit(module, datamodule=data, ckpt_path=config.ckpt_path)
     except (SIGTERMException, SystemExit) as stop:  # Lightning exits with status 0 on SIGTERM
-        if recorder.folder and (recorder.folder / "last.ckpt").exists() and trainer.is_global_zero:
-            print(f"\nStopped. To resume: uwdet fit --ckpt_path {recorder.folder / 'last.ckpt'}", file=sys.stderr)
+        if trainer.is_global_zero:
+            print(f"\nStopped. {_how_to_resume(invocation, recorder.folder)}", file=sys.stderr)
         raise SystemExit(SIGTERM_STATUS if isinstance(stop, SIGTERMException) else stop.code) from None
+    except OSError as error:
+        raise UwdetError(f"{error}. {_how_to_resume(invocation, recorder.folder)}") from error
     best = recorder.folder / "best.ckpt"
     if not recorder.latest_is_best:
         trainer.validate(module, datamodule=data, ckpt_path=best, verbose=False)
     if trainer.is_global_zero:
         extra = {"checkpoint": str(best), "pretrained_share": recorder.pretrained_share}
         _report(invocation, recorder.folder, scorer, data, "val", extra)
+
+
+def _how_to_resume(invocation: Invocation, folder: Path | None) -> str:
+    if folder is None or not (folder / "last.ckpt").exists():
+        return "No epoch was saved yet, so run the same command again."
+    imports = [word for module in invocation.values_of("--import") for word in ("--import", module)]
+    return f"To resume: {shlex.join(['uwdet', 'fit', '--ckpt_path', str(folder / 'last.ckpt'), *imports])}"
 
 
 def _score(invocation: Invocation) -> None:

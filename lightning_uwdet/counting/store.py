@@ -9,6 +9,7 @@ superseded/NAME-N/       those three folders of a deployment that was counted ag
 
 import hashlib
 import json
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,9 +24,13 @@ from lightning_uwdet.formats.global_archive import Taxon
 from lightning_uwdet.survey.crossings import Line
 from lightning_uwdet.video.times import Gap
 
+logger = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1
 INDEX, RECORD = "count.json", "record.json"
 RECORDS, REVIEW, DEPLOYMENTS, SUPERSEDED = "records", "review", "deployments", "superseded"
+
+_SLOW_TO_READ_BYTES = 10**9
 
 Stored = TypeVar("Stored")
 
@@ -149,6 +154,8 @@ def describe_video(folder: Path, path: str, known: VideoFile | None = None) -> V
         status = (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
         if known is not None and known.status == status:
             return known
+        if stat.st_size > _SLOW_TO_READ_BYTES:
+            logger.info("Taking the checksum of %s (%.1f GB)", path, stat.st_size / 10**9)
         return VideoFile(path, status, file_digest(folder / path))
     except OSError:
         return VideoFile(path, (), None)

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from tqdm import tqdm
 
 from lightning_uwdet.core.arrays import Image
 from lightning_uwdet.core.detections import Detections
+from lightning_uwdet.core.errors import UwdetError
 from lightning_uwdet.core.images import write_image
 from lightning_uwdet.core.outputs import numbered_folder
 from lightning_uwdet.core.pictures import Picture
@@ -17,7 +19,7 @@ from lightning_uwdet.counting import store
 from lightning_uwdet.counting.names import file_names
 from lightning_uwdet.counting.pictures import STAMP_LENGTH, cut_out, picture_name
 from lightning_uwdet.counting.sightings import SightingWriter, writing_sightings
-from lightning_uwdet.counting.store import Index, Method, Record
+from lightning_uwdet.counting.store import Index, Method, Record, VideoFile
 from lightning_uwdet.runtime.detector import Detector
 from lightning_uwdet.survey.tracking import CONFIRMATION_SECONDS, Track, Tracker
 from lightning_uwdet.video.deployments import Deployment
@@ -44,9 +46,12 @@ def ensure_record(folder: Path, index: Index, job: Job, detector: Detector) -> t
     known = {file.path: file for file in earlier.files} if earlier else {}
     paths = [path.absolute().relative_to(videos).as_posix() for path in job.deployment.files]
     files = tuple(store.describe_video(videos, path, known.get(path)) for path in paths)
-    content = [file.sha256 for file in files], job.deployment.absent
-    stamp = store.digest(index.method, job.deployment.name, content, job.start, job.duration)[:STAMP_LENGTH]
-    if earlier and earlier.frames and earlier.stamp == stamp:
+    content = [file.sha256 for file in files]
+    stamp = store.digest(index.method, job.deployment.name, content, job.deployment.absent, job.start, job.duration)
+    stamp = stamp[:STAMP_LENGTH]
+    if earlier and earlier.frames:
+        _check_still_readable(videos, files, known)
+    if earlier and earlier.frames and earlier.stamp == stamp and [file.sha256 for file in earlier.files] == content:
         record = replace(earlier, files=files)
         if record != earlier:
             store.write_stored(folder / store.RECORDS / name / store.RECORD, record)
@@ -57,6 +62,8 @@ def ensure_record(folder: Path, index: Index, job: Job, detector: Detector) -> t
     unfinished.mkdir(parents=True)
     blank = Record(job.deployment.name, stamp, files, job.deployment.absent, job.start)
     record = _watch(job, blank, index.method, detector, unfinished)
+    # If the disk dropped out meanwhile, the gaps are not the video's own, and the next run must not keep them.
+    record = replace(record, files=tuple(store.describe_video(videos, file.path, file) for file in files))
     store.write_stored(unfinished / store.RECORD, record)
     _make_way(folder, name, earlier)
     # The record comes last, so that a deployment that has one has its pictures too.
@@ -65,6 +72,13 @@ def ensure_record(folder: Path, index: Index, job: Job, detector: Detector) -> t
         if origin.exists():
             origin.rename(folder / place / name)
     return record, False
+
+
+def _check_still_readable(videos: Path, files: Iterable[VideoFile], known: Mapping[str, VideoFile]) -> None:
+    """A disk that has dropped out must not turn every finished deployment into a failed one."""
+    for file in files:
+        if file.sha256 is None and file.path in known and known[file.path].sha256 is not None:
+            raise UwdetError(f"{videos / file.path} was counted, and now cannot be read. Restore it, and run again.")
 
 
 def _make_way(folder: Path, name: str, earlier: Record | None) -> None:

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import cv2
-import psutil
 import torch
 from torch.utils.data import DataLoader
 
 from lightning_uwdet.analysis.datasets import open_dataset
 from lightning_uwdet.core.errors import UwdetError, check_range
 from lightning_uwdet.core.letterbox import check_input_size
+from lightning_uwdet.core.memory import default_cache_bytes
 from lightning_uwdet.core.split import Split
 from lightning_uwdet.data.augmentation import Augmentation
 from lightning_uwdet.data.batch import Batch
@@ -147,7 +147,7 @@ class DataModuleLogic:
         if key not in self._caches:
             used = sum(cache.size_bytes for cache in self._caches.values())
             processes = self.trainer.num_devices if self.trainer else 1
-            limit = 0.4 * (psutil.virtual_memory().available + used) / processes
+            limit = default_cache_bytes(used) / processes
             limit = limit if self.cache_gb is None else self.cache_gb * 2**30
             is_read_once = self.trainer is not None and self.trainer.state.fn != "fit"
             self._caches[key] = ImageCache(split.images, key[1], 0 if is_read_once else int(limit) - used)

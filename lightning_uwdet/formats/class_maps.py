@@ -39,7 +39,7 @@ def match_classes(split: Split, class_names: Sequence[str], class_map: Mapping[s
     if class_names == split.class_names and not class_map:
         return split
     targets = _apply_map(split.class_names, class_map)
-    new_ids = np.array([_DROPPED if name is None else _index_of(name, class_names) for name in targets], np.int64)
+    new_ids = _new_ids(targets, class_names)
     used = {class_id for image in split.images for class_id in image.labels.class_ids.tolist()}
     unmatched = [
         name for class_id, name in enumerate(targets) if name is not None and new_ids[class_id] < 0 and class_id in used
@@ -58,6 +58,16 @@ def match_classes(split: Split, class_names: Sequence[str], class_map: Mapping[s
     return Split(images, class_names, _category_ids(split.category_ids, new_ids, len(class_names)))
 
 
+def map_detections(
+    found: Sequence[Detections], class_names: Sequence[str], class_map: Mapping[str, str | None] | None
+) -> list[Detections]:
+    """Take boxes in a dataset's classes to those that `mapped_names` returns."""
+    if not class_map:
+        return list(found)
+    new_ids = _new_ids(_apply_map(class_names, class_map), mapped_names(class_names, class_map))
+    return [_relabel(boxes, new_ids) for boxes in found]
+
+
 def _apply_map(class_names: Sequence[str], class_map: Mapping[str, str | None] | None) -> list[str | None]:
     # YAML turns names made of digits into numbers.
     renamed = {str(old): None if new is None else str(new) for old, new in (class_map or {}).items()}
@@ -65,6 +75,10 @@ def _apply_map(class_names: Sequence[str], class_map: Mapping[str, str | None] |
         if name not in class_names:
             raise UwdetError(f"class_map: the dataset has {unknown_choice('class', name, class_names)}")
     return [renamed.get(name, name) for name in class_names]
+
+
+def _new_ids(targets: Sequence[str | None], class_names: tuple[str, ...]) -> Array:
+    return np.array([_DROPPED if name is None else _index_of(name, class_names) for name in targets], np.int64)
 
 
 def _index_of(name: str, class_names: tuple[str, ...]) -> int:
@@ -77,8 +91,9 @@ def _index_of(name: str, class_names: tuple[str, ...]) -> int:
 def _relabel(boxes: Detections, new_ids: Array) -> Detections:
     if not len(boxes):
         return boxes
-    class_ids = new_ids[boxes.class_ids]
-    return Detections(boxes.xyxy[class_ids != _DROPPED], class_ids[class_ids != _DROPPED])
+    relabelled = replace(boxes, class_ids=new_ids[boxes.class_ids])
+    is_kept = relabelled.class_ids != _DROPPED
+    return relabelled if is_kept.all() else relabelled[is_kept]
 
 
 def _category_ids(own_ids: Sequence[int], new_ids: Array, count: int) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 import time
 
+import av
 import cv2
 
 from lightning_uwdet.core.arrays import Array, Image
@@ -12,7 +13,7 @@ from lightning_uwdet.runtime.detector import Detector
 from lightning_uwdet.video.frames import Frame
 
 _CELL_PIXELS = 8
-_CODING_NOISE = 2  # grey levels by which a cell of a frozen picture varies when the camera encodes it again
+_CODING_NOISE = 6  # grey levels by which a cell of a frozen picture varies when the camera encodes it again
 
 
 class Analyst:
@@ -39,7 +40,10 @@ class Analyst:
         frame = self._feed.take()
         self.decoding_seconds += time.thread_time() - before
         if frame is not None:
-            self._analyse(frame)
+            try:
+                self._analyse(frame)
+            except av.FFmpegError:  # pixels that cannot be converted must not stop the other cameras
+                self._ledger.note("damaged")
         self._feed.release()
 
     def _analyse(self, frame: Frame) -> None:

@@ -82,14 +82,14 @@ class Feed:
 
     def take(self) -> Frame | None:
         """Decode and return the newest frame, timed by `time.monotonic`. With None, the next packet asks again."""
+        buffer, newest, self._is_due = self._buffer, None, False
         try:
-            newest = self._buffer.newest() if self._buffer else None
+            newest = buffer.newest() if buffer else None
         except DamagedStreamError:
             self._ledger.note("damaged")
-            return None
         if newest is None:
+            self._is_due = True
             return None
-        self._is_due = False
         return Frame(newest[0], newest[1], pixel_aspect=self._pixel_aspect)
 
     def release(self) -> None:
@@ -146,8 +146,11 @@ class Feed:
 
 def _live(container: InputContainer, stream: av.VideoStream) -> Iterator[Any]:
     last_video = time.monotonic()
+    has_made_up_times = av.format.Flags.no_timestamps in av.format.Flags(container.format.flags)  # Motion JPEG
     for packet in container.demux():  # all streams, because FFmpeg does not time out while sound keeps coming
         if packet.stream.index == stream.index and packet.size:
+            if has_made_up_times:
+                packet.pts = packet.dts = round(time.monotonic() / packet.time_base)
             yield packet
             last_video = time.monotonic()
         elif time.monotonic() - last_video > TIMEOUT_SECONDS:

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from itertools import pairwise, takewhile
 from typing import NamedTuple
@@ -143,10 +143,10 @@ class Ledger:
         with self._lock:
             noted = sorted(trouble for trouble in self._troubles if self._last_counted <= trouble[0] < end)
         steps: list[tuple[float, Cause]] = [(start, "silent"), *noted, (end, "silent")]
-        seconds = Counter[Cause]()
+        seconds: dict[Cause, float] = defaultdict(float)
         for (since, cause), (until, _) in pairwise(steps):
-            seconds[cause] += max(until, start) - max(since, start)  # type: ignore[assignment]
-        return seconds.most_common(1)[0][0]
+            seconds[cause] += max(until, start) - max(since, start)
+        return max(seconds, key=seconds.__getitem__)
 
     def _forget_troubles(self, before: float) -> None:
         with self._lock:

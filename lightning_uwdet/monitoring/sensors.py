@@ -31,21 +31,23 @@ class Gauge:
         self._value: float | None = None
         self._measured_at = -math.inf
         self._extremes: list[float] = []
-        self._problem: str | None = None
+        self._is_malformed = False
+        self._logged: set[str] = set()
 
     def receive(self, message: bytes, now: float, *, retained: bool = False) -> None:
         """Take a message from the sensor's topic. A `retained` one was kept by the broker for who knows how long."""
         try:
             value, age = parse_reading(message, self.sensor)
         except ValueError as error:
-            if self._problem is None:
+            if str(error) not in self._logged:
+                self._logged.add(str(error))
                 logger.warning("sensor %s: a message was ignored, because %s.", self.sensor.name, error)
-            self._problem = str(error)
+            self._is_malformed = True
             return
         if age is None and retained:
             return
         with self._lock:
-            self._problem = None
+            self._is_malformed = False
             measured_at = now - max(age or 0, 0)
             if measured_at >= self._measured_at:
                 self._value, self._measured_at = value, measured_at
@@ -57,13 +59,11 @@ class Gauge:
         with self._lock:
             extremes, self._extremes = self._extremes, []
             age = max(now - self._measured_at, 0)
-            is_current = self._value is not None and age <= self.sensor.max_age_seconds
-            low, high = extremes or [self._value if is_current else None] * 2
-            if is_current:
-                return Reading("ok", self._value, round(age, 3), low, high)
             if self._value is None:
-                return Reading("malformed" if self._problem else "missing")
-            return Reading("malformed" if self._problem else "stale", None, round(age, 3), low, high)
+                return Reading("malformed" if self._is_malformed else "missing")
+            if age <= self.sensor.max_age_seconds:
+                return Reading("ok", self._value, round(age, 3), *extremes or [self._value] * 2)
+            return Reading("malformed" if self._is_malformed else "stale", None, round(age, 3), *extremes)
 
 
 def parse_reading(message: bytes, sensor: Sensor) -> tuple[float, float | None]:

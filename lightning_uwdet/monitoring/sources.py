@@ -2,7 +2,7 @@
 
 import re
 import socket
-from itertools import islice, takewhile
+from itertools import takewhile
 from urllib.parse import quote, unquote, urlsplit
 
 import av
@@ -65,11 +65,13 @@ class Source:
         if place.scheme == "rtsp":
             request = f"DESCRIBE {place.geturl()} RTSP/1.0\r\nCSeq: 1\r\nAccept: application/sdp\r\n\r\n"
         else:
-            request = f"GET {place.path or '/'}?{place.query} HTTP/1.1\r\nHost: {place.netloc}\r\n\r\n"
+            target = place._replace(scheme="", netloc="").geturl() or "/"
+            request = f"GET {target} HTTP/1.1\r\nHost: {place.netloc}\r\n\r\n"
         with socket.create_connection((place.hostname, self._port), TIMEOUT_SECONDS) as connection:
             connection.sendall(request.encode())
             with connection.makefile("rb") as answer:
-                header = b"".join(takewhile(bytes.strip, islice(iter(lambda: answer.readline(4096), b""), 100)))
+                lines = (answer.readline(4096) for _ in range(100))
+                header = b"".join(takewhile(lambda line: line.strip(), lines))
         if not header:
             raise ConnectionError("it closed the connection")
         challenges = re.findall(rb"^www-authenticate:\s*(\w+)", header.lower(), re.M)

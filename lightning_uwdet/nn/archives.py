@@ -1,5 +1,6 @@
-"""Opening a PyTorch archive without running any code that it names."""
+"""Writing a PyTorch archive atomically, and opening one without running any code that it names."""
 
+import io
 import pickle
 import re
 import zipfile
@@ -11,6 +12,7 @@ from typing import Any
 import torch
 
 from lightning_uwdet.core.errors import UwdetError, existing_path
+from lightning_uwdet.core.outputs import replace_atomically
 
 # Ultralytics pickles whole objects. Their classes are never imported: an empty stand-in takes each one's attributes.
 _CLASSES = re.compile(r"(ultralytics|torch\.nn\.modules)(\.\w+)*\.(v\d+)?[A-Z]\w*")
@@ -36,6 +38,13 @@ class _IgnoredValue:
 
     def __setstate__(self, _state: Any) -> None:
         pass
+
+
+def save_archive(path: Path, content: Any) -> None:
+    """Put `content` in the place of `path`, whole or not at all."""
+    torch.save(content, buffer := io.BytesIO())  # writing a file itself, torch hides a full disk in a RuntimeError
+    with replace_atomically(path) as file:
+        file.write(buffer.getbuffer())
 
 
 def read_archive(path: str | Path) -> Any:

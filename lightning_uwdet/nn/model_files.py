@@ -9,9 +9,8 @@ from torch import Tensor
 
 from lightning_uwdet.core.card import ModelCard
 from lightning_uwdet.core.errors import UwdetError
-from lightning_uwdet.core.outputs import replace_atomically
 from lightning_uwdet.nn.architectures import build_network
-from lightning_uwdet.nn.archives import read_archive
+from lightning_uwdet.nn.archives import read_archive, save_archive
 from lightning_uwdet.nn.network import Network
 from lightning_uwdet.nn.ultralytics_files import convert_checkpoint, is_ultralytics
 
@@ -86,8 +85,7 @@ def read_model(path: str | Path) -> StoredModel:
 def write_model(path: str | Path, stored: StoredModel) -> None:
     """Write a `.ckpt` of the card and the weights alone. It predicts and starts new runs, but cannot be resumed."""
     state = {WEIGHTS_PREFIX + name: tensor for name, tensor in stored.weights.items()}
-    with replace_atomically(Path(path)) as file:
-        torch.save({CARD_KEY: stored.card.to_dict(), "state_dict": state}, file)
+    save_archive(Path(path), {CARD_KEY: stored.card.to_dict(), "state_dict": state})
 
 
 def _has_card(checkpoint: Any) -> bool:

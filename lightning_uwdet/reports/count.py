@@ -58,7 +58,13 @@ def _add_classes(page: Page, output: Path, results: Sequence[DeploymentResult]) 
         top = best.classes[class_id].count.max_n
         present = f"{sum(map(bool, max_ns))} of {len(complete)}" if complete else None
         rows.append(
-            (entry.name, present, fmean(max_ns) if complete else None, top or None, _link(best) if top else None)
+            (
+                entry.name,
+                present,
+                fmean(max_ns) if complete else None,
+                top or (0 if complete else None),
+                _link(best) if top else None,
+            )
         )
         highest.append((best, best.classes[class_id]))
     page.heading("Classes")
@@ -118,7 +124,7 @@ def _add_deployment(page: Page, output: Path, result: DeploymentResult) -> None:
 def _class_row(entry: ClassResult) -> Row:
     count = entry.count
     peak, arrival = (None if time is None else clock_time(time, 1) for time in (count.max_n_time, count.first_arrival))
-    mean = None if count.mean_count is None else f"{count.mean_count:.3g}"
+    mean = None if count.mean_count is None else f"{count.mean_count:.4g}"
     return entry.name, count.max_n, peak, mean, arrival, entry.tracks, *entry.crossings.values()
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from lightning_uwdet.core.configs import config_chain, read_config
-from lightning_uwdet.core.errors import UwdetError, closest_match, existing_path, unknown_choice
+from lightning_uwdet.core.configs import extended_files, find_config, read_config
+from lightning_uwdet.core.errors import UwdetError, closest_match, unknown_choice
 
 DEFAULT_SEEDS = (0, 1, 2)
 _STUDY_KEYS = ("variants", "seeds", "baseline")
@@ -35,7 +35,7 @@ class Design:
 
 def read_design(path: str | Path, seeds: Sequence[int] | None = None) -> Design:
     """Read a study. `seeds` replaces the file's."""
-    path = existing_path(path, "study")
+    path = find_config(path)
     content = read_config(path)
     given = content.get("variants")
     if not isinstance(given, dict) or not given:
@@ -82,9 +82,7 @@ def _split_settings(
     for key in settings:
         if key.partition(".")[0] not in _FIT_KEYS:
             raise UwdetError(f"{place}: no key named {key!r}.{closest_match(key, known)} Use: {', '.join(known)}.")
-    parents = settings.pop("extends", None) or []
-    chains = [config_chain(path.parent / str(file)) for file in (parents if isinstance(parents, list) else [parents])]
-    return list(dict.fromkeys(file for chain in chains for file in chain)), settings
+    return extended_files(settings.pop("extends", None), path), settings
 
 
 def _checked_seeds(seeds: Any) -> tuple[int, ...]:

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 from lightning_uwdet.core.errors import UwdetError
+from lightning_uwdet.core.memory import default_cache_bytes
+from lightning_uwdet.core.parallel import usable_cores
 from lightning_uwdet.study.folder import LOG, latest_file, seed_folder
 from lightning_uwdet.study.processes import Tethered
 from lightning_uwdet.study.variants import DataDigests, Variant
@@ -18,7 +18,6 @@ from lightning_uwdet.study.variants import DataDigests, Variant
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.2
-_CACHE_SHARE = 0.4  # of the free memory, as `fit` takes when it runs alone
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +60,7 @@ def run_jobs(jobs: Sequence[Job], slots: Sequence[str | None]) -> dict[str, str]
     at_once = min(len(slots), len(jobs))
     running: dict[Job, tuple[Tethered, str | None, float]] = {}
     failures: dict[str, str] = {}
-    cache_gb = _CACHE_SHARE * psutil.virtual_memory().available / 1e9
+    cache_gb = default_cache_bytes() / 2**30
     try:
         while waiting or running:
             datasets: DataDigests = {}
@@ -115,9 +114,7 @@ def _start(job: Job, slot: str | None, at_once: int, cache_gb: float) -> Tethere
         flags["ckpt_path"] = checkpoint
     environment = {} if slot is None else {"CUDA_VISIBLE_DEVICES": slot}
     if at_once > 1:  # left alone, each run would size itself for the whole machine
-        process = psutil.Process()
-        cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
-        share = max(cores // at_once, 1)
+        share = max(usable_cores() // at_once, 1)
         environment["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", str(share))
         shares = {"workers": 0 if slot is None else min(share, 8), "cache_gb": round(cache_gb / at_once, 2)}
         flags |= {f"data.{key}": value for key, value in shares.items() if job.variant.config["data"][key] is None}

@@ -16,7 +16,7 @@ class Line:
     ends: tuple[float, float, float, float]
 
     def __post_init__(self) -> None:
-        if not all(0 <= value <= 1 for value in self.ends) or self.ends[:2] == self.ends[2:]:
+        if len(self.ends) != 4 or not all(0 <= value <= 1 for value in self.ends) or self.ends[:2] == self.ends[2:]:
             raise UwdetError(
                 f"line {self.name!r} is {list(self.ends)}, but must join two different points, as x1, y1, x2, y2 in "
                 "fractions of the frame from 0 to 1. [0.5, 0, 0.5, 1] runs down the middle."

@@ -14,9 +14,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lightning_uwdet.core.arrays import Array
-from lightning_uwdet.core.boxes import box_iou
+from lightning_uwdet.core.boxes import box_iou, suppress_overlaps
 from lightning_uwdet.core.card import ModelCard
 from lightning_uwdet.core.detections import Detections
+from lightning_uwdet.survey.assignment import best_pairs
 from lightning_uwdet.survey.motion import Motion
 
 MAX_GAP = 3.0
@@ -27,7 +28,7 @@ CONFIRMATION_SECONDS = 0.15
 
 _UNCONFIRMED_GAP = 0.5
 _OVERLAP, _CLOSE_OVERLAP = 0.2, 0.5
-_SAME_OBJECT, _SAME_OBJECT_AS_TWO_CLASSES = 0.7, 0.6
+_SAME_OBJECT = 0.5  # stricter than a detector's own suppression, because a maximum keeps the worst double box
 _TOP_SPEED = 10.0  # body lengths a second: a fish's burst
 _LEAST_SIZE_RATIO = 0.4
 
@@ -220,18 +221,12 @@ def _one_box_each(detections: Detections) -> tuple[Array, Array, Array]:
     """Return the boxes, classes and scores, best first, without those that repeat a better box under any class."""
     assert detections.scores is not None
     order = np.argsort(-detections.scores, kind="stable")
-    xyxy, class_ids = detections.xyxy[order], detections.class_ids[order]
-    limits = np.where(class_ids[:, None] == class_ids, _SAME_OBJECT, _SAME_OBJECT_AS_TWO_CLASSES)
-    kept = ~np.triu(box_iou(xyxy, xyxy) > limits, 1).any(axis=0)
-    return xyxy[kept], class_ids[kept], detections.scores[order[kept]]
+    kept = order[suppress_overlaps(detections.xyxy[order], np.zeros(len(order)), _SAME_OBJECT, len(order))]
+    return detections.xyxy[kept], detections.class_ids[kept], detections.scores[kept]
 
 
 def _assign(pairs: dict[int, int], gains: Array) -> None:
     """Add to `pairs`, from box to track, the best assignment among the boxes and tracks that are still free."""
-    from scipy.optimize import linear_sum_assignment  # slow to import, and `--help` comes this way
-
     gains[list(pairs.values())] = 0
     gains[:, list(pairs)] = 0
-    tracks, boxes = linear_sum_assignment(gains, maximize=True)
-    paired = gains[tracks, boxes] > 0
-    pairs.update(zip(boxes[paired].tolist(), tracks[paired].tolist(), strict=True))
+    pairs.update((box, track) for track, box in best_pairs(gains))

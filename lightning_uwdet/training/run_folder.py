@@ -5,7 +5,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-import torch
 from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
@@ -16,6 +15,7 @@ from lightning_uwdet.data.batch import Batch
 from lightning_uwdet.data.picture import IGNORED
 from lightning_uwdet.data.progress import Trainer
 from lightning_uwdet.formats.tables import write_csv
+from lightning_uwdet.nn.archives import save_archive
 from lightning_uwdet.nn.loss import TERMS
 from lightning_uwdet.nn.model_files import read_checkpoint
 from lightning_uwdet.reports.training import plot_history, write_grid
@@ -34,8 +34,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        with replace_atomically(Path(path)) as file:
-            torch.save(checkpoint, file)
+        save_archive(Path(path), checkpoint)
 
     def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
         return read_checkpoint(path)
@@ -129,7 +128,9 @@ class RunRecorder(Checkpoint):
         self.history, self._best_map = state_dict["history"], state_dict["best_map"]
 
     def _write_history(self) -> None:
-        write_csv(self.folder / "metrics.csv", COLUMNS, ([row.get(name) for name in COLUMNS] for row in self.history))
+        partial = self.folder / ".metrics.partial"
+        write_csv(partial, COLUMNS, ([row.get(name) for name in COLUMNS] for row in self.history))
+        partial.replace(self.folder / "metrics.csv")
 
 
 def _copy(source: Path, target: Path) -> None:

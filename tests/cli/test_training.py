@@ -11,7 +11,6 @@ import pytest
 import torch
 import yaml
 
-from lightning_uwdet.formats.scenes import write_scenes
 from lightning_uwdet.nn.model_files import read_model
 
 CONFIGS = Path(__file__).parents[2] / "configs"
@@ -39,24 +38,12 @@ def test_a_run_folder_has_all_its_files(trained_run):
     assert str(trained_run.parent).encode() not in (trained_run / "best.ckpt").read_bytes()
 
 
-def test_a_few_images_can_be_learnt_and_then_found(cli, flags, tmp_path):
-    data = write_scenes(tmp_path / "few", {"train": 4, "val": 1}, size=(128, 96))
-    description = yaml.safe_load(data.read_text())
-    for kind in ("images", "labels"):
-        shutil.copytree(data.parent / "train" / kind, data.parent / "same" / kind)
-    data.write_text(yaml.safe_dump(description | {"val": "same/images"}))
-    still = [f"--data.augmentation.{name}=0" for name in ("mosaic", "scale", "hue", "saturation", "value", "water")]
-    length = ["--trainer.max_epochs=20", "--validations=1", "--data.oversample_rare=0"]
-    for index in range(28):  # longer epochs, with fewer checkpoints to write
-        for kind, suffix in (("images", "jpg"), ("labels", "txt")):
-            folder = data.parent / "train" / kind
-            shutil.copy(folder / f"train{index % 4}.{suffix}", folder / f"copy{index}.{suffix}")
-    sizes = ["--data.image_size=128", "--data.batch_size=4"]
-    result = cli("fit", *flags, *still, *length, *sizes, f"--data.path={data}").json
+def test_a_few_images_can_be_learnt_and_then_found(cli, learnt_run, tmp_path):
+    result = json.loads((learnt_run / "results.json").read_text())
     assert result["map50"] > 0.9
-    assert result["leaked"] == 4
+    assert result["leaked"] == 5
     assert [bool(row["val/map"]) for row in history(result["run"])] == [False] * 19 + [True]
-    source = data.parent / "same/images"
+    source = learnt_run.parent / "few/same/images"
     found = cli("predict", "--model", result["checkpoint"], "--source", source, "--output", tmp_path / "out", "--json")
     assert found.json["detections"] >= 0.8 * result["boxes"]
 
@@ -169,3 +156,12 @@ def test_a_mistake_gets_one_message_and_no_folder(cli, flags, scenes, tmp_path, 
     assert (outcome.status, outcome.stdout, outcome.stderr.count("error: ")) == (1, "", 1)
     assert named.format(**places) in outcome.stderr
     assert not list(tmp_path.glob("fit-*"))
+
+
+def test_a_config_reads_alike_however_it_was_saved(cli, flags, tmp_path):
+    text = "# Plongée\nmodel: {optimization: {learning_rate: 2e-3}}\ndata: {class_map: {NAME: 鯛}}\n"
+    name = yaml.safe_load(Path(flags[0].partition("=")[2]).read_text())["names"][0]
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        (tmp_path / "mine.yaml").write_text(text.replace("NAME", name), encoding=encoding, newline="\r\n")
+        config = cli("fit", "--check", "--config", tmp_path / "mine.yaml", *flags).json["config"]
+        assert (config["data"]["class_map"], config["model"]["optimization"]["learning_rate"]) == ({name: "鯛"}, 0.002)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from lightning_uwdet import UwdetError
 from lightning_uwdet.core.calls import parse_call
 from lightning_uwdet.core.card import ModelCard
-from lightning_uwdet.core.configs import config_chain
+from lightning_uwdet.core.configs import config_chain, find_config
 from lightning_uwdet.core.outputs import numbered_folder, output_folder, replace_atomically
 
 literals = st.one_of(st.integers(), st.booleans(), st.text(), st.tuples(st.integers(), st.floats(-9, 9)))
@@ -40,6 +40,18 @@ def test_configs_extend_each_file_once_and_refuse_a_cycle(tmp_path):
     (tmp_path / "a.yaml").write_text("extends: c.yaml")
     with pytest.raises(UwdetError, match="extends itself"):
         config_chain(tmp_path / "c.yaml")
+
+
+def test_a_shipped_config_is_found_by_name_unless_the_user_has_such_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "default").mkdir()
+    (tmp_path / "mine.yaml").write_text("extends: debris/rfa")
+    assert [path.stem for path in config_chain("mine.yaml")][-3:] == ["protocol", "rfa", "mine"]
+    assert find_config("default") == find_config("configs/default.yaml") == find_config("default.yaml")
+    (tmp_path / "default.yaml").write_text("")
+    assert find_config("default.yaml").resolve() == tmp_path / "default.yaml"
+    with pytest.raises(UwdetError, match="Closest match: 'quickstart'"):
+        find_config("quickstrat")
 
 
 def test_results_are_never_overwritten(tmp_path):

@@ -94,7 +94,7 @@ def test_missing_video_is_never_a_zero(cli, model, tmp_path):
     assert sum(map(float, column(output / "windows.csv", "missing_seconds", deployment="cut"))) == pytest.approx(
         3 * missing
     )
-    assert "<pattern" in (output / "deployments/cut/timeline.svg").read_text()
+    assert "url(#missing)" in (output / "deployments/cut/timeline.svg").read_text()
     archive = output / "global_archive"
     assert [list(row.values()) for row in rows(archive / "trip_count.csv")] == [
         ["trip", "empty water", "Sparidae", "Pagrus", "auratus", "0"]

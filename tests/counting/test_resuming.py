@@ -87,3 +87,13 @@ def test_what_would_mix_or_lose_results_is_refused(model, with_card, trip, tmp_p
     (output / "count.json").write_text(json.dumps({"format_version": 2}))
     with pytest.raises(UwdetError, match="format version 2"):
         review(output)
+
+
+def test_a_disk_that_drops_out_costs_no_finished_deployment(model, trip, tmp_path):
+    output = count(model, trip, tmp_path / "counts").output
+    (trip / "b.mp4").rename(tmp_path / "b.mp4")
+    (trip / "b.mp4").symlink_to(tmp_path / "unplugged/b.mp4")
+    with pytest.raises(UwdetError, match="was counted, and now cannot be read"):
+        count(model, trip, output)
+    (tmp_path / "b.mp4").replace(trip / "b.mp4")
+    assert count(model, trip, output).resumed == ("a", "b")

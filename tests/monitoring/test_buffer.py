@@ -1,3 +1,5 @@
+from itertools import islice
+
 import av
 import numpy as np
 import pytest
@@ -69,6 +71,15 @@ def test_two_frames_a_second_come_out_as_a_full_decode_gives_them(clips, encodin
 @pytest.mark.parametrize(("encoding", "share"), [("a keyframe a second", 0.56), ("all keyframes", 0.08)])
 def test_what_a_keyframe_makes_needless_is_not_decoded(clips, encoding, share):
     assert sample(clips[encoding])[1] <= 200 * share
+
+
+def test_a_worker_may_still_be_decoding_when_the_connection_is_closed(clips):
+    with av.open(path := clips["one keyframe"]) as container:
+        buffer = PacketBuffer(container.streams.video[0].codec_context, 0.5)
+        for packet in islice(container.demux(), 30):
+            buffer.push(packet, 0)
+    del container
+    assert_exact([buffer.newest()[0]], path)
 
 
 def test_a_busy_worker_gets_the_newest_frame_and_no_backlog(clips):
