@@ -9,20 +9,16 @@ Use an idle machine. docs/performance.md describes each measure.
 import argparse
 import itertools
 import json
-import os
 import shutil
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
 
 import av
-import psutil
 from footage import write_hd, write_looped
-from racing import QUIET, race
+from racing import QUIET, Run, race, run_command
 
 from lightning_uwdet.core.images import list_images
 
@@ -30,14 +26,6 @@ SIZE = 640
 SQUARE, WIDE = (SIZE, SIZE), (384, SIZE)
 PEER_BATCHES = (1, 4)
 PILOT_IMAGES = 48
-
-
-class Run(NamedTuple):
-    """A finished command, with its resident memory fifty times a second."""
-
-    seconds: float
-    megabytes: list[float]
-    output: str
 
 
 class Deployment:
@@ -144,18 +132,7 @@ class Deployment:
         return run._replace(output=result.read_text())
 
     def _run(self, *command: object) -> Run:
-        words, environment = list(map(str, command)), os.environ | QUIET | {"YOLO_CONFIG_DIR": str(self.scratch)}
-        with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-            start, megabytes = time.perf_counter(), []
-            child = psutil.Popen(words, cwd=self.scratch, env=environment, stdout=output, stderr=errors)
-            while child.poll() is None:
-                megabytes.append(child.memory_info().rss / 1e6)
-                time.sleep(0.02)
-            seconds = time.perf_counter() - start
-            output.seek(0), errors.seek(0)
-            if child.returncode:
-                sys.exit(f"{command} failed:\n{errors.read()[-3000:]}")
-            return Run(seconds, megabytes, output.read())
+        return run_command(command, self.scratch, QUIET | {"YOLO_CONFIG_DIR": str(self.scratch)})
 
     def _copy_images(self, count: int) -> Path:
         (folder := next(self.names)).mkdir()

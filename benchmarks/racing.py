@@ -1,10 +1,41 @@
 """Measuring rivals in turn, so that a slow minute of the machine hits them all."""
 
+import os
 import statistics
-from collections.abc import Callable
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
 
 QUIET = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "OPENVINO_TELEMETRY_OPTOUT": "1"}
 """An environment in which the peer neither installs nor sends anything."""
+
+
+class Run(NamedTuple):
+    """A finished command, with its resident memory fifty times a second."""
+
+    seconds: float
+    megabytes: list[float]
+    output: str
+
+
+def run_command(command: Sequence[object], folder: Path, variables: dict[str, str]) -> Run:
+    """Run a command in `folder`, with these variables added to its environment. A failure ends the benchmark."""
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        start, megabytes = time.perf_counter(), []
+        child = psutil.Popen([*map(str, command)], cwd=folder, env=os.environ | variables, stdout=output, stderr=errors)
+        while child.poll() is None:
+            megabytes.append(child.memory_info().rss / 1e6)
+            time.sleep(0.02)
+        seconds = time.perf_counter() - start
+        output.seek(0), errors.seek(0)
+        if child.returncode:
+            sys.exit(f"{command} failed:\n{errors.read()[-3000:]}")
+        return Run(seconds, megabytes, output.read())
 
 
 def race(title: str, sides: dict[str, Callable[[], float]], rounds: int, *, lower_is_better: bool = False) -> None:

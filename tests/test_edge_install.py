@@ -22,7 +22,9 @@ both_formats = pytest.mark.parametrize("suffix", [".onnx", ".xml"])
 
 def run(program, *arguments, folder):
     environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-    return subprocess.run([EDGE / "bin" / program, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
+    return subprocess.run(
+        [EDGE / "bin" / program, *arguments], cwd=folder, env=environment, capture_output=True, text=True
+    )
 
 
 def result_of(*arguments, folder):

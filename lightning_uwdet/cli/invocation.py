@@ -56,7 +56,11 @@ class Invocation:
     def call(self, function: Callable[..., Result]) -> Result:
         """Call `function` with the flags that its signature and docstring define."""
         parser = ArgumentParser(prog=f"uwdet {self.verb}", exit_on_error=False, allow_abbrev=False)
-        parser.add_argument("--config", action="config", help="A YAML file of flags, or a shipped one's name. Later files and flags win.")
+        parser.add_argument(
+            "--config",
+            action="config",
+            help="A YAML file of flags, or a shipped one's name. Later files and flags win.",
+        )
         keys = parser.add_function_arguments(function)
         arguments = self.prepare(parser)
         with explained_errors(parser):

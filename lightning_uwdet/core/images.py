@@ -21,7 +21,7 @@ MAX_PIXELS = 160_000_000
 
 # Whoever works inside a folder of images gets `runs/` there, and its pictures must not be read back as data.
 _RESULT_FOLDER = re.compile(
-    r"(fit|validate|test|predict|evaluate|calibrate|explain|audit|split|export|count|review)-\d+|(study|count)-.+"
+    r"(fit|validate|test|predict|evaluate|calibrate|explain|audit|split|export|count|review)-\d+|(study|count)-.+|monitor"
 )
 _REDUCTION_FLAGS = {
     8: cv2.IMREAD_REDUCED_GRAYSCALE_8,  # these set only the scale when combined with a colour flag

@@ -48,7 +48,8 @@ def replace_atomically(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        error.filename = error.filename or str(path)
+        if error.errno and not error.filename:  # a failed write does not say to which file
+            error.filename = str(path)
         raise
     finally:
         partial.unlink(missing_ok=True)

@@ -1,7 +1,6 @@
 """One deployment's results and files, made from its record without the model."""
 
 import hashlib
-import math
 import shutil
 from collections.abc import Mapping
 from dataclasses import replace
@@ -23,7 +22,8 @@ from lightning_uwdet.formats.tables import open_table, write_csv
 from lightning_uwdet.formats.viame import ViameWriter
 from lightning_uwdet.reports.count import write_deployment_report
 from lightning_uwdet.reports.count_timeline import TIMELINE, write_timeline
-from lightning_uwdet.survey.results import ClassResult, DeploymentResult, Status, if_known, missing_seconds
+from lightning_uwdet.survey.results import ClassResult, DeploymentResult, Status, if_known
+from lightning_uwdet.video.times import missing_seconds
 
 _FINISHED = "results.json"
 
@@ -120,7 +120,7 @@ def _tally_and_write_boxes(stored: Path, folder: Path, record: Record, rules: Ru
 def _result(
     record: Record, rules: Rules, tallies: Tallies, tracks: Array, model_classes: Array, folder: str
 ) -> DeploymentResult:
-    missing = missing_seconds(record.gaps, 0, math.inf)
+    missing = missing_seconds(record.gaps)
     is_whole = missing is not None and missing <= rules.max_missing
     status: Status = "failed" if not record.frames else "complete" if is_whole else "partial"
     crossings, classes = tallies.crossing_counts(), []

@@ -9,8 +9,9 @@ from lightning_uwdet.counting.sightings import DELETED
 from lightning_uwdet.counting.store import Record, Rules
 from lightning_uwdet.counting.tallying import Tallies
 from lightning_uwdet.formats.tables import Row
-from lightning_uwdet.survey.results import DeploymentResult, Status, if_known, missing_seconds
+from lightning_uwdet.survey.results import DeploymentResult, Status, if_known
 from lightning_uwdet.survey.tallies import Tally
+from lightning_uwdet.video.times import missing_seconds, rounded_seconds
 
 NAMES = ("summary.csv", "windows.csv", "tracks.csv", "crossings.csv", "gaps.csv")
 
@@ -32,15 +33,15 @@ def summary_rows(result: DeploymentResult) -> list[dict[str, Any]]:
                 "class": entry.name,
                 "max_n": entry.count.max_n,
                 "mean_count": _mean(entry.count.mean_count),
-                "max_n_time": _time(entry.count.max_n_time),
-                "first_arrival": _time(arrival),
-                "seconds_to_arrival": None if arrival is None else _time(max(arrival - result.start, 0.0)),
+                "max_n_time": rounded_seconds(entry.count.max_n_time),
+                "first_arrival": rounded_seconds(arrival),
+                "seconds_to_arrival": None if arrival is None else rounded_seconds(max(arrival - result.start, 0.0)),
                 "tracks": entry.tracks,
                 **{f"crossings_{name}": number for name, number in entry.crossings.items()},
                 "status": result.status,
-                "start": _time(result.start),
+                "start": rounded_seconds(result.start),
                 "frames": result.frames,
-                "analysed_seconds": _time(result.analysed_seconds),
+                "analysed_seconds": rounded_seconds(result.analysed_seconds),
                 "missing_seconds": result.missing_seconds,
                 "evidence": entry.evidence and f"{result.folder}/{entry.evidence}",
                 "problem": result.problem,
@@ -63,12 +64,14 @@ def window_rows(record: Record, rules: Rules, tallies: Tallies) -> Iterator[Row]
         tally = tallies.windows.get(index, no_frames)
         missing = missing_seconds(record.gaps, start, end)
         status: Status = "failed" if not tally.frames else "complete" if missing == 0 else "partial"
-        analysed = _time(end - start - (missing_seconds(known_gaps, start, end) or 0)) if tally.frames else 0.0
+        analysed = (
+            rounded_seconds(end - start - (missing_seconds(known_gaps, start, end) or 0)) if tally.frames else 0.0
+        )
         for class_id, count in enumerate(tally.counts()):
             figures = [count.max_n, _mean(count.mean_count)]
             figures += [crossings[index, class_id, name] for name in rules.crossing_names]
             counts = (if_known(figure, status) for figure in figures)
-            place = (record.name, _time(start), _time(end), rules.class_names[class_id])
+            place = (record.name, rounded_seconds(start), rounded_seconds(end), rules.class_names[class_id])
             yield *place, *counts, status, tally.frames, analysed, missing
 
 
@@ -77,7 +80,12 @@ def track_rows(record: Record, rules: Rules, tallies: Tallies, tracks: Array, mo
     for row in (tracks["class_id"] != DELETED).nonzero()[0]:
         number, _, class_id, first, last = tracks[row].tolist()
         classes = rules.class_names[class_id], rules.class_names[model_classes[row]]
-        seen = _time(first), _time(last), int(tallies.sightings[row]), round(float(tallies.best_scores[row]), 4)
+        seen = (
+            rounded_seconds(first),
+            rounded_seconds(last),
+            int(tallies.sightings[row]),
+            round(float(tallies.best_scores[row]), 4),
+        )
         yield record.name, number, *classes, *seen, picture_name(number, record.stamp)
 
 
@@ -85,16 +93,12 @@ def crossing_rows(record: Record, rules: Rules, tallies: Tallies) -> Iterator[Ro
     """Yield a row for each crossing, in order of time."""
     for crossing in sorted(tallies.crossings, key=lambda crossing: crossing.time):
         class_name = rules.class_names[tallies.class_of(crossing)]
-        yield record.name, crossing.line, crossing.direction, class_name, crossing.track, _time(crossing.time)
+        yield record.name, crossing.line, crossing.direction, class_name, crossing.track, rounded_seconds(crossing.time)
 
 
 def gap_rows(record: Record) -> Iterator[Row]:
     """Yield a row for each stretch that was not analysed."""
-    return ((record.name, _time(gap.start), _time(gap.end), gap.cause) for gap in record.gaps)
-
-
-def _time(seconds: float | None) -> float | None:
-    return None if seconds is None else round(float(seconds), 3)
+    return ((record.name, rounded_seconds(gap.start), rounded_seconds(gap.end), gap.cause) for gap in record.gaps)
 
 
 def _mean(mean: float | None) -> float | None:

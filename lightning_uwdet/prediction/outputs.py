@@ -18,6 +18,7 @@ from lightning_uwdet.formats.viame import ViameWriter
 from lightning_uwdet.formats.yolo_labels import format_labels
 from lightning_uwdet.prediction.records import Prediction
 from lightning_uwdet.prediction.sources import Sources
+from lightning_uwdet.video.times import rounded_seconds
 
 if TYPE_CHECKING:
     from lightning_uwdet.video.frames import Frame
@@ -121,7 +122,7 @@ class Outputs:
         if self._sources.has_video:
             write_csv(self._folder / "videos.csv", _VIDEO_COLUMNS, map(self._video_row, result.videos))
             gaps = [
-                (name, _rounded(gap.start), _rounded(gap.end), gap.cause)
+                (name, rounded_seconds(gap.start), rounded_seconds(gap.end), gap.cause)
                 for name, video in result.videos.items()
                 for gap in video.gaps
             ]
@@ -130,13 +131,9 @@ class Outputs:
     def _video_row(self, name: str) -> Row:
         video = self._result.videos[name]
         rate, detections = (round(video.rate, 6), video.detections) if video.frames else (None, None)
-        seconds = _rounded(video.analysed_seconds), _rounded(video.missing_seconds)
+        seconds = rounded_seconds(video.analysed_seconds), rounded_seconds(video.missing_seconds)
         return name, "; ".join(video.files), rate, video.frames, detections, *seconds, self._result.failed.get(name)
 
 
 def _stem(name: str) -> str:
     return name.rpartition(".")[0] or name
-
-
-def _rounded(seconds: float | None) -> float | None:
-    return None if seconds is None else round(seconds, 3)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lightning_uwdet.core.detections import Detections
-from lightning_uwdet.video.times import Gap
+from lightning_uwdet.video.times import Gap, missing_seconds
 
 
 @dataclass
@@ -30,8 +30,7 @@ class VideoResult:
     @property
     def missing_seconds(self) -> float | None:
         """The gaps' total length, or None if that of any is unknown."""
-        lengths = [gap.end - gap.start for gap in self.gaps if gap.end is not None]
-        return sum(lengths) if len(lengths) == len(self.gaps) else None
+        return missing_seconds(self.gaps)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """What a count found, as plain records for tables and pages."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
@@ -71,20 +70,6 @@ class DeploymentResult:
         """The first gaps, in words."""
         more = [f"and {len(self.gaps) - 3} more"] if len(self.gaps) > 3 else []
         return "; ".join([*map(str, self.gaps[:3]), *more]) or None
-
-
-def missing_seconds(gaps: Sequence[Gap], start: float, end: float) -> float | None:
-    """Return how much of a stretch the gaps take, or None if one of unknown length lies in it.
-
-    >>> gaps = [Gap(50, 70, "damaged"), Gap(130, None, "cut short")]
-    >>> missing_seconds(gaps, 0, 60), missing_seconds(gaps, 120, 180)
-    (10.0, None)
-    """
-    if any(gap.end is None and start <= gap.start <= end for gap in gaps):
-        return None
-    return round(
-        sum((max(min(gap.end, end) - max(gap.start, start), 0) for gap in gaps if gap.end is not None), 0.0), 3
-    )
 
 
 def if_known(value: Number | None, status: Status) -> Number | None:

@@ -48,7 +48,8 @@ class DetectionAccuracy(Metric):
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             gathered: list[Any] = [None] * torch.distributed.get_world_size()
             torch.distributed.all_gather_object(gathered, self.results)
-            self.results = {key: entry for results in gathered for key, entry in results.items()}
+            # The sampler pads the later ranks with repeats, so the earliest rank's entry stands.
+            self.results = {key: entry for results in reversed(gathered) for key, entry in results.items()}
         # Equal scores rank by image, so the order must not depend on batches or ranks.
         self.results = dict(sorted(self.results.items(), key=lambda item: item[0][1]))
         images, predictions = zip(*self.results.values(), strict=True) if self.results else ((), ())

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -66,3 +67,22 @@ def to_seconds(name: str, value: float | str) -> float:
     if not 0 <= total < math.inf:
         raise UwdetError(f"{name} must be a time such as 90, 1:30, 00:01:30 or 60min, not {value!r}.")
     return total
+
+
+def missing_seconds(gaps: Sequence[Gap], start: float = 0, end: float = math.inf) -> float | None:
+    """Return how much of a stretch the gaps take, or None if one of unknown length lies in it.
+
+    >>> gaps = [Gap(50, 70, "damaged"), Gap(130, None, "cut short")]
+    >>> missing_seconds(gaps, 0, 60), missing_seconds(gaps, 120, 180)
+    (10.0, None)
+    """
+    if any(gap.end is None and start <= gap.start <= end for gap in gaps):
+        return None
+    return round(
+        sum((max(min(gap.end, end) - max(gap.start, start), 0) for gap in gaps if gap.end is not None), 0.0), 3
+    )
+
+
+def rounded_seconds(seconds: float | None) -> float | None:
+    """Return a time as tables show it."""
+    return None if seconds is None else round(float(seconds), 3)

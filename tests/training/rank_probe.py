@@ -10,7 +10,9 @@ from pytorch_lightning import Callback
 class RankProbe(Callback):
     def on_train_epoch_end(self, trainer, pl_module):
         digests = {
-            name: hashlib.sha256(b"".join(weight.detach().numpy().tobytes() for weight in part.parameters())).hexdigest()
+            name: hashlib.sha256(
+                b"".join(weight.detach().numpy().tobytes() for weight in part.parameters())
+            ).hexdigest()
             for name, part in pl_module.network.named_children()
         }
         with Path(f"rank{trainer.global_rank}.jsonl").open("a") as file:

@@ -20,7 +20,11 @@ KILLS, EPOCHS = 20, 12
 @pytest.fixture
 def flags(scenes, trained_run):
     return [
-        *(f"--model.weights={trained_run / 'best.ckpt'}", "--model.blocks.context=c2icare", "--model.block_dropout=0.2"),
+        *(
+            f"--model.weights={trained_run / 'best.ckpt'}",
+            "--model.blocks.context=c2icare",
+            "--model.block_dropout=0.2",
+        ),
         *(f"--data.path={scenes}", "--data.image_size=64", "--data.workers=0", "--trainer.accelerator=cpu"),
         *("--trainer.callbacks+=lightning_uwdet.ProgressiveFreezing", "--trainer.enable_progress_bar=false"),
         *(f"--trainer.max_epochs={EPOCHS}", "--validations=4"),
