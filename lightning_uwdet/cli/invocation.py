@@ -75,7 +75,7 @@ class Invocation:
         for action in parser._actions:
             if getattr(action, "_typehint", None) is bool:  # so that `--draw` means `--draw true`
                 action.nargs, action.const = "?", True
-        parser.parse_path = partial(_parse_file, parser)  # type: ignore[method-assign]
+        parser.parse_path = partial(_parse_file, parser)
         # `python -m` searches the working folder, and the `uwdet` script must behave alike.
         if str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))
@@ -107,7 +107,8 @@ class Invocation:
 
 def _parse_file(parser: ArgumentParser, path: str, **options: Any) -> Namespace:
     """Let PyYAML decode a config. The parser's own method reads it in the locale's encoding."""
-    text = yaml.serialize(yaml.compose(Path(path).read_bytes(), yaml.SafeLoader), allow_unicode=True)
+    document = yaml.compose(Path(path).read_bytes(), yaml.SafeLoader)
+    text = yaml.serialize(document, allow_unicode=True) if document else ""
     with Path_fr(path).relative_path_context():
         return parser.parse_string(text, **options)
 

@@ -172,7 +172,7 @@ def _splits(
     """Return the training split, and the held-out ones that have labels, in the model's classes."""
     dataset = open_dataset(data, skip_faulty=skip_faulty)
     dataset.check_outside(output)
-    names = [name for name in ("val", "test") if name in dataset.splits]
+    names: list[str] = [name for name in ("val", "test") if name in dataset.splits]
     splits = {name: match_classes(dataset.split(name), class_names, class_map) for name in names}
     held_out = {name: split for name, split in splits.items() if any(len(image.labels) for image in split.images)}
     if "val" not in held_out:

@@ -71,7 +71,7 @@ class Source:
             connection.sendall(request.encode())
             with connection.makefile("rb") as answer:
                 lines = (answer.readline(4096) for _ in range(100))
-                header = b"".join(takewhile(lambda line: line.strip(), lines))
+                header = b"".join(list(takewhile(bytes.strip, lines)))
         if not header:
             raise ConnectionError("it closed the connection")
         challenges = re.findall(rb"^www-authenticate:\s*(\w+)", header.lower(), re.M)

@@ -43,7 +43,7 @@ class Decoder:
         threads = min(usable_cores(), _MOST_THREADS)
         self._stream, self._codec = stream, stream.codec_context
         # Not slice threads, the default: with them the H.264 decoder does not report damage.
-        self._codec.thread_type, self._codec.thread_count = "FRAME", threads  # type: ignore[assignment]
+        self._codec.thread_type, self._codec.thread_count = "FRAME", threads
         if self._codec.name == "mjpeg":  # by default it passes on a half-decoded picture as sound
             self._codec.options = {"err_detect": "explode"}
         self._tick = float(stream.time_base or 0)

@@ -1,7 +1,7 @@
 """Sampled frames, with an account of every second that was analysed or is missing."""
 
 import math
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import replace
 
@@ -46,7 +46,7 @@ class FrameStream:
         """The gaps, but for one that says only that the window is longer than the video."""
         return [gap for gap in self.gaps if gap is not self._after_end]
 
-    def __iter__(self) -> Iterator[Frame]:
+    def __iter__(self) -> Generator[Frame, None, None]:
         start, stop = self._window.start, self._window.stop
         sampler = Sampler(self._window, self._own_rate)
         self.analysed_seconds, self.gaps = 0.0, []

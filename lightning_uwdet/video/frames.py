@@ -102,4 +102,4 @@ def planes_of(frame: av.VideoFrame) -> list[Array]:
 
 
 def _rows(plane: av.video.plane.VideoPlane) -> Array:
-    return np.frombuffer(plane, np.uint8).reshape(plane.height, -1)
+    return np.frombuffer(plane, np.uint8).reshape(plane.height, -1)  # type: ignore[call-overload]

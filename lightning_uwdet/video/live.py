@@ -91,7 +91,7 @@ class _Receiver:
 
     def _receive(self) -> None:
         # For Motion JPEG, FFmpeg would make up times at 25 frames a second.
-        lacks_times = self._container.format.flags & av.format.Flags.no_timestamps.value
+        lacks_times = av.format.Flags.no_timestamps in av.format.Flags(self._container.format.flags)
         with self._container:
             try:
                 for packet in self._container.demux(self._stream):
