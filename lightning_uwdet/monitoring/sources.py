@@ -2,6 +2,7 @@
 
 import re
 import socket
+from collections.abc import Iterator
 from itertools import takewhile
 from urllib.parse import quote, unquote, urlsplit
 
@@ -71,7 +72,8 @@ class Source:
             connection.sendall(request.encode())
             with connection.makefile("rb") as answer:
                 lines = (answer.readline(4096) for _ in range(100))
-                header = b"".join(list(takewhile(bytes.strip, lines)))
+                fields: Iterator[bytes] = takewhile(bytes.strip, lines)
+                header = b"".join(fields)
         if not header:
             raise ConnectionError("it closed the connection")
         challenges = re.findall(rb"^www-authenticate:\s*(\w+)", header.lower(), re.M)
