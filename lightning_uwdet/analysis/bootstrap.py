@@ -1,6 +1,5 @@
 """How much AP would change with another draw of images."""
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import numpy as np
 from lightning_uwdet.analysis.curves import area_under, interpolate
 from lightning_uwdet.analysis.matching import FALSE_ALARM, HIT, IGNORED, ClassMatches, Rule
 from lightning_uwdet.core.arrays import Array
+from lightning_uwdet.core.parallel import usable_cores
 
 Interval = tuple[float, float]
 
@@ -48,7 +48,7 @@ def draw_weights(image_count: int) -> Array:
 def bootstrap_intervals(matches: Sequence[ClassMatches], image_count: int, rule: Rule) -> Intervals:
     """Resample the images of a split that has at least one object."""
     weights = draw_weights(image_count)
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    with ThreadPoolExecutor(min(usable_cores(), 8)) as pool:
         ap = np.stack(list(pool.map(partial(weighted_ap, weights=weights, rule=rule), matches)))
     drawn = ap[:, ~np.isnan(ap[..., 0]).all(axis=0)]  # a resample may hold no object at all
     overall = np.nanmean(drawn, axis=0)

@@ -14,6 +14,7 @@ from lightning_uwdet.analysis.datasets import open_dataset
 from lightning_uwdet.core.errors import UwdetError, check_range
 from lightning_uwdet.core.letterbox import check_input_size
 from lightning_uwdet.core.memory import default_cache_bytes
+from lightning_uwdet.core.parallel import usable_cores
 from lightning_uwdet.core.split import Split
 from lightning_uwdet.data.augmentation import Augmentation
 from lightning_uwdet.data.batch import Batch
@@ -156,7 +157,7 @@ class DataModuleLogic:
     def _workers(self) -> int:
         if self.workers is not None:
             return self.workers
-        cores = cv2.getNumberOfCPUs() // (self.trainer.num_devices if self.trainer else 1)
+        cores = usable_cores() // (self.trainer.num_devices if self.trainer else 1)
         # Training on a CPU keeps every core busy, and a worker would only stall its threads.
         return min(max(cores - 2, 1), 16) if self._on_gpu else cores // 8
 

@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from lightning_uwdet.core.arrays import Array
 from lightning_uwdet.core.images import ImageError, decode_image
+from lightning_uwdet.core.parallel import usable_cores
 from lightning_uwdet.formats.array_cache import NO_STAMP, file_stamp, load_arrays, store_arrays
 
 THUMBNAIL_SIDE = 32
@@ -58,7 +59,7 @@ def scan_images(paths: Sequence[Path]) -> ImageScan:
         rows_by_folder[folder][row] = name
     faults: dict[int, str] = {}
     progress = tqdm(desc="Checking images", total=len(paths), unit="image", delay=2, leave=False, disable=None)
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
+    pool = ThreadPoolExecutor(min(usable_cores(), 8))
     try:
         for names in rows_by_folder.values():
             cache = _FolderCache(paths[next(iter(names))].parent)

@@ -161,6 +161,7 @@ def test_turns_faults_and_sensors_are_told_apart(farm, broker, clip, tmp_path):
         farm.wait_for_record(
             lambda record: record["state"] == "off_turn" and record["readings"].get("oxygen", {}).get("value")
         )
+        farm.wait_until(lambda: "status: 2 cameras, 1 unreachable, coverage 50.0%" in farm.log)
         farm.stop()
         assert raised() - {("a", "camera", "top")} == expected  # a busy machine may be slow to connect
     assert_no_time_is_left_out(records := farm.records)
@@ -171,7 +172,6 @@ def test_turns_faults_and_sensors_are_told_apart(farm, broker, clip, tmp_path):
         assert second["counts"] is None
     assert all((causes(record) == {"off_turn"}) == (record["state"] == "off_turn") for record in records)
     assert any(causes(record, 1) == {"unreachable"} for record in records[::2])
-    assert "status: 2 cameras, 1 unreachable, coverage 50.0%" in farm.log
 
 
 def test_cameras_get_their_passwords_and_nothing_else_does(farm, clip):
