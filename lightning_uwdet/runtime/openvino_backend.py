@@ -3,6 +3,7 @@
 import copy
 import threading
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,6 +17,9 @@ from lightning_uwdet.runtime.export_metadata import OUTPUTS, fixed_canvas, from_
 # A network compiled for one shape is a fifth faster than one for any, which repays compiling after this many calls.
 _CALLS_TO_SPECIALISE = 50
 _MAX_SPECIALISED = 3
+
+# OpenVINO's bindings set up NumPy in a process's first inference, and deadlock if two threads get there together.
+_first_inference, _has_inferred = threading.Lock(), threading.Event()
 
 
 class OpenVinoBackend(Backend):
@@ -53,7 +57,9 @@ class OpenVinoBackend(Backend):
         compiled, idle_requests = self._compiled_for(canvases.shape)
         with self._lock:
             request = idle_requests.pop() if idle_requests else compiled.create_infer_request()
-        outputs = request.infer([canvases], share_inputs=True)
+        with nullcontext() if _has_inferred.is_set() else _first_inference:
+            outputs = request.infer([canvases], share_inputs=True)
+            _has_inferred.set()
         idle_requests.append(request)
         return outputs[OUTPUTS[0]], outputs[OUTPUTS[1]]
 

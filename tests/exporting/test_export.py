@@ -1,4 +1,5 @@
 import getpass
+import subprocess
 import sys
 from dataclasses import fields
 
@@ -165,3 +166,24 @@ def test_int8_reports_beside_fp32_and_stays_close(cli, trained_run, scenes, suff
     canvas = draw_scene(np.random.default_rng(0), 128, 96)[0][None]
     boxes, true_boxes = (load(path).backend(canvas)[0] for path in (result["model"], trained_run / "best.ckpt"))
     assert np.abs(boxes - true_boxes).mean() < 2
+
+
+THREADS_START_TOGETHER = """
+import sys, threading
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np
+from lightning_uwdet import load
+
+backend, canvases = load(sys.argv[1]).for_throughput().backend, np.zeros((1, 64, 64, 3), np.uint8)
+compiled, idle_requests = backend._compiled_for(canvases.shape)
+idle_requests += [compiled.create_infer_request() for _ in range(8)]
+together = threading.Barrier(8)
+with ThreadPoolExecutor(8) as pool:
+    print(len(list(pool.map(lambda _: (together.wait(), backend(canvases)), range(8)))))
+"""
+
+
+def test_threads_that_reach_openvino_together_do_not_deadlock(model, tmp_path):
+    command = [sys.executable, "-c", THREADS_START_TOGETHER, export(model, tmp_path / "model.xml").model]
+    for _ in range(3):  # only a process's first inference is at risk, and not every time
+        assert subprocess.check_output(command, timeout=60) == b"8\n"
