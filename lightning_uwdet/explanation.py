@@ -1,8 +1,11 @@
 """The `explain` verb: what a stage of the network responds to."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -12,15 +15,19 @@ from lightning_uwdet.analysis.eigencam import eigencam
 from lightning_uwdet.core.arrays import Array, Image
 from lightning_uwdet.core.detections import Detections
 from lightning_uwdet.core.errors import UwdetError, unknown_choice
-from lightning_uwdet.core.images import read_image, source_images, write_image
-from lightning_uwdet.core.letterbox import Letterbox, resize, scaled_size
+from lightning_uwdet.core.images import source_images, write_image
+from lightning_uwdet.core.letterbox import Letterbox, scaled_size
 from lightning_uwdet.core.outputs import output_folder
+from lightning_uwdet.core.parallel import ordered_map, usable_cores
+from lightning_uwdet.core.pictures import ImageFile
 from lightning_uwdet.loading import load, require_checkpoint
+from lightning_uwdet.runtime.detector import Detector
 from lightning_uwdet.runtime.draw import draw_detections
 
 logger = logging.getLogger(__name__)
 
 _PANEL_SIDE = 640
+_IMAGES_PER_TURN = 24
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,16 @@ class Explanation:
     output: Path
     pictures: dict[str, Path]
     failed: dict[str, str]
+
+
+class _Trace(NamedTuple):
+    """One image's pass through the network."""
+
+    name: str
+    image: ImageFile
+    letterbox: Letterbox
+    features: Array
+    found: Detections
 
 
 def explain(
@@ -66,31 +83,44 @@ def explain(
         raise unknown_choice("stage", stage, STAGES)
     root, paths = source_images(source)
     detector = load(model, score_threshold=score_threshold, image_size=image_size, device=device)
+    result = Explanation(output_folder(output, "explain"), {}, {})
+
+    def write(trace: _Trace) -> None:
+        picture = result.output / trace.name
+        picture.parent.mkdir(parents=True, exist_ok=True)
+        write_image(picture, _panels(trace, detector.class_names))
+
+    names = {path: path.relative_to(root).as_posix() for path in paths}
+    traces = _traces(detector, stage, names, result.failed)
+    # In turns, because NumPy's idle threads spin for a while and would slow torch's several times over.
+    while turn := list(islice(traces, _IMAGES_PER_TURN)):
+        list(ordered_map(write, turn, usable_cores()))
+        result.pictures.update({trace.name: result.output / trace.name for trace in turn})
+    return result
+
+
+def _traces(detector: Detector, stage: str, names: dict[Path, str], failed: dict[str, str]) -> Iterator[_Trace]:
+    """Run the network on each image, and enter in `failed` those that cannot be read."""
     features: list[Array] = []
     part = detector.backend.network.part(stage)  # type: ignore[attr-defined]
     # A copy, because the next layer may work in place.
     part.register_forward_hook(lambda _module, _inputs, maps: features.append(maps[0].float().cpu().numpy().copy()))
-    result = Explanation(output_folder(output, "explain"), {}, {})
-    for path in tqdm(paths, unit="image", disable=None):
-        name = path.relative_to(root).as_posix()
+    for path, name in tqdm(names.items(), unit="image", disable=None):
         try:
-            image = read_image(path)
+            found = detector(image := detector.open(path))
         except (UwdetError, OSError) as error:
             logger.warning("skipped: %s", error)
-            result.failed[name] = str(error)
-            continue
-        found = detector(image)
-        letterbox = Letterbox.fit(image.shape[1], image.shape[0], detector.card.image_size)
-        frame = resize(image, scaled_size(*letterbox.original, _PANEL_SIDE))
-        heat = eigencam(features.pop(), letterbox, (frame.shape[1], frame.shape[0]))
-        found = replace(found, xyxy=found.xyxy * _PANEL_SIDE / max(letterbox.original))
-        result.pictures[name] = picture = result.output / name
-        picture.parent.mkdir(parents=True, exist_ok=True)
-        write_image(picture, _panels(frame, heat, found, detector.class_names))
-    return result
+            failed[name] = str(error)
+        else:
+            yield _Trace(name, image, Letterbox.fit(*image.size, detector.card.image_size), features.pop(), found)
 
 
-def _panels(frame: Image, heat: Array, found: Detections, class_names: list[str]) -> Image:
-    colours = cv2.applyColorMap((255 * heat).round().astype(np.uint8), cv2.COLORMAP_INFERNO)[..., ::-1]
-    overlay = draw_detections((0.45 * frame + 0.55 * colours).astype(np.uint8), found, class_names)
-    return np.hstack([frame, colours, overlay]).astype(np.uint8)
+def _panels(trace: _Trace, class_names: list[str]) -> Image:
+    size = scaled_size(*trace.image.size, _PANEL_SIDE)
+    frame, heat = trace.image.pixels(size), eigencam(trace.features, trace.letterbox, size)
+    colours = cv2.cvtColor(
+        cv2.applyColorMap(cv2.convertScaleAbs(heat, alpha=255), cv2.COLORMAP_INFERNO), cv2.COLOR_BGR2RGB
+    )
+    found = replace(trace.found, xyxy=trace.found.xyxy * _PANEL_SIDE / max(trace.image.size))
+    overlay = draw_detections(cv2.addWeighted(frame, 0.45, colours, 0.55, 0), found, class_names)
+    return np.hstack([frame, colours, overlay])

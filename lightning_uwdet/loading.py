@@ -8,6 +8,7 @@ from lightning_uwdet.core.card import ModelCard
 from lightning_uwdet.core.errors import UwdetError, check_range, existing_path
 from lightning_uwdet.core.extras import needs_extra
 from lightning_uwdet.core.letterbox import check_input_size
+from lightning_uwdet.core.memory import collector_paused
 from lightning_uwdet.runtime.backend import Backend
 from lightning_uwdet.runtime.detector import Detector
 from lightning_uwdet.runtime.onnx_backend import OnnxBackend
@@ -82,9 +83,9 @@ def _open_export(path: Path, device: str | None) -> tuple[Backend, ModelCard]:
 
 
 def _open_checkpoint(path: Path, device: str | None) -> tuple[Backend, ModelCard]:
-    with needs_extra():
+    with needs_extra(), collector_paused():
         from lightning_uwdet.nn.model_files import read_model
         from lightning_uwdet.nn.torch_backend import TorchBackend
 
-    stored = read_model(path)
-    return TorchBackend(stored.network(), device), stored.card
+        stored = read_model(path)
+        return TorchBackend(stored.network(), device), stored.card

@@ -1,5 +1,7 @@
 """The command line: a table of verbs, each imported only when it is used."""
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -10,6 +12,7 @@ from importlib import import_module
 from lightning_uwdet.cli.invocation import Invocation
 from lightning_uwdet.core.errors import UwdetError, unknown_choice
 from lightning_uwdet.core.extras import needs_extra
+from lightning_uwdet.core.memory import collector_paused
 from lightning_uwdet.core.version import VERSION
 
 # Each verb's module in this package, which has `run(invocation)`, and its line in the help.
@@ -45,6 +48,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if verb == "--version":
         print(VERSION)
         return
+    atexit.register(gc.freeze)  # or Python spends most of a second searching torch for garbage as it exits
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack the letters of a class's name
     logger = logging.getLogger("lightning_uwdet")
@@ -57,7 +61,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         invocation = Invocation(verb, arguments, sys.stdout)
         # With --json, standard output carries the result alone, whatever libraries print.
         with redirect_stdout(sys.stderr if invocation.wants_json else sys.stdout), needs_extra():
-            import_module(f"{__name__}.{VERBS[verb][0]}").run(invocation)
+            with collector_paused():
+                module = import_module(f"{__name__}.{VERBS[verb][0]}")
+            module.run(invocation)
     except (UwdetError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(1) from None

@@ -1,16 +1,14 @@
 """Reading a dataset in whichever supported format it has."""
 
-import gc
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from lightning_uwdet.core.errors import UwdetError, existing_path
 from lightning_uwdet.core.images import is_image, list_files, list_images
+from lightning_uwdet.core.memory import collector_paused
 from lightning_uwdet.core.split import Split
 from lightning_uwdet.formats.coco import is_coco, load_json, read_coco
 from lightning_uwdet.formats.dataset_record import Dataset, with_distinct_ids
@@ -32,19 +30,7 @@ logger = logging.getLogger(__name__)
 _FORMS = "Give a YOLO data.yaml or folder, a COCO .json file or folder, or a folder of Pascal VOC .xml files."
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Labels are a great many small objects without cycles; searching them for garbage is wasted time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()
 def read_dataset(path: str | Path, *, skip_faulty: bool = False) -> Dataset:
     """Read a dataset with the splits that its files name, and check every label and image.
 
