@@ -4,11 +4,11 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import psutil
-
 
 def default_cache_bytes(held: int = 0) -> float:
     """Return the allowance of all training processes together. `held` is what their caches have taken already."""
+    import psutil
+
     return 0.4 * (psutil.virtual_memory().available + held)
 
 

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-from tabulate import tabulate
-
 Row = Sequence[Any]
 
 # A spreadsheet runs a cell that starts like this as a formula, unless the cell is just a number.
@@ -38,6 +36,8 @@ class Table(NamedTuple):
 
     def text(self) -> str:
         """Return the table for a terminal."""
+        from tabulate import tabulate
+
         cells = [[format_cell(value) for value in row] for row in self.rows]
         return tabulate(cells, self.header, disable_numparse=True)
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -64,7 +64,10 @@ class Detector:
             pictures: Iterated in the caller's thread, and decoded in others.
             on_error: Told of each picture that cannot be read, which is then skipped. Without it the error is raised.
         """
-        fast, remaining = self.for_throughput(), iter(pictures)
+        remaining = iter(pictures)
+        first_two = list(islice(remaining, 2))
+        fast = self.for_throughput() if len(first_two) > 1 else self  # a lone picture gets all the cores
+        remaining = chain(first_two, remaining)
         batches = iter(lambda: list(islice(remaining, fast.backend.batch_size)), [])
         for outcomes in ordered_map(fast._attempt, batches, fast.lanes):
             for picture, outcome in outcomes:
