@@ -22,7 +22,7 @@ from lightning_uwdet.core.parallel import ordered_map, usable_cores
 from lightning_uwdet.core.pictures import ImageFile
 from lightning_uwdet.loading import load, require_checkpoint
 from lightning_uwdet.runtime.detector import Detector
-from lightning_uwdet.runtime.draw import draw_detections
+from lightning_uwdet.runtime.draw import draw_on_image
 
 logger = logging.getLogger(__name__)
 
@@ -122,5 +122,6 @@ def _panels(trace: _Trace, class_names: list[str]) -> Image:
         cv2.applyColorMap(cv2.convertScaleAbs(heat, alpha=255), cv2.COLORMAP_INFERNO), cv2.COLOR_BGR2RGB
     )
     found = replace(trace.found, xyxy=trace.found.xyxy * _PANEL_SIDE / max(trace.image.size))
-    overlay = draw_detections(cv2.addWeighted(frame, 0.45, colours, 0.55, 0), found, class_names)
+    overlay: Array = cv2.addWeighted(frame, 0.45, colours, 0.55, 0)
+    draw_on_image(overlay, found, class_names)
     return np.hstack([frame, colours, overlay])

@@ -101,7 +101,7 @@ def test_bad_files_in_a_mixed_folder_are_never_zeros(run, video, tmp_path):
     assert (broken["detections"], broken["missing_seconds"]) == ("", "")
     assert float(cut["missing_seconds"]) == pytest.approx(2.1, abs=0.11)
     assert float(cut["analysed_seconds"]) + float(cut["missing_seconds"]) == pytest.approx(4)
-    assert (whole["detections"], whole["missing_seconds"], whole["error"]) == ("30", "0", "")
+    assert (whole["detections"], whole["missing_seconds"], whole["error"]) == ("30", "0.0", "")
     assert [(row["video"], row["end"]) for row in rows_of(out / "gaps.csv")] == [("broken", ""), ("cut", "4.0")]
     assert viame_rows(out / "viame.csv")[0][:3] == ["0", "'=still.png", "1"]
     assert {path.name for path in out.glob("labels/*.txt")} == {"=still.jpg.txt", "=still.png.txt"}

@@ -12,6 +12,7 @@ from lightning_uwdet.core.detections import Detections
 from lightning_uwdet.monitoring.records import CameraRecord, Cause, Count, Gap
 from lightning_uwdet.monitoring.schedule import Window
 from lightning_uwdet.survey.live import LiveCounter
+from lightning_uwdet.survey.tracking import CONFIRMATION_SECONDS
 
 _IN_FLIGHT_SECONDS = 1.0
 
@@ -58,7 +59,8 @@ class Ledger:
         self._lock = threading.Lock()
         self._samples: deque[Sample] = deque()
         self._troubles: list[tuple[float, Cause]] = []
-        self._last_counted = self._turn_start = -math.inf
+        self._last_counted = self._turn_start = self._unbroken_since = -math.inf
+        self._could_confirm = False
         self._gaps: list[Gap] = []
         self._lag = 0.0
 
@@ -96,14 +98,14 @@ class Ledger:
         counted = self._counter.close_window()
         start, end = window.label(window.start), window.label(window.end)
         coverage = 1 - sum((gap.end - gap.start) / (end - start) for gap in self._gaps)
-        if counted.frames and coverage > 1e-9:
+        if self._could_confirm and coverage > 1e-9:
             figures = [(count.max_n or 0, count.mean_count or 0.0) for count in counted.counts]
             counts = with_shares(dict(zip(self._class_names, figures, strict=True)))
             share = min(round(coverage, 4), 0.9999) if self._gaps else 1.0
             record = CameraRecord(self.camera, share, counted.frames, round(self._lag, 3), counts, self._gaps)
         else:
             record = unobserved(self.camera, Gap(start, end, self._cause(window.start, window.end)))
-        self._gaps, self._lag = [], 0.0
+        self._gaps, self._lag, self._could_confirm = [], 0.0, False
         self._forget_troubles(window.end)
         return record
 
@@ -130,6 +132,10 @@ class Ledger:
     def _count(self, sample: Sample, window: Window) -> None:
         if sample.time - max(self._last_counted, self._turn_start) > self._bridge:
             self._add_gap(window, sample.time)
+        if sample.time - self._last_counted > self._bridge:
+            self._unbroken_since = sample.time
+        # A burst of frames, as a camera sends when it connects, is too brief to confirm a track, and is no zero.
+        self._could_confirm |= sample.time - self._unbroken_since >= CONFIRMATION_SECONDS
         self._counter.update(sample.detections, sample.time)
         self._last_counted, self._lag = sample.time, max(self._lag, sample.lag)
 

@@ -71,6 +71,7 @@ class OpenVinoBackend(Backend):
     def _configure(self, settings: dict[str, Any]) -> None:
         # Left alone, OpenVINO computes in 16 bits on some CPUs, and ties its threads to cores that decoding needs too.
         on_cpu = {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
+        on_cpu["SNIPPETS_MODE"] = "DISABLE"  # the kernels that it generates give wrong boxes for some blocks and shapes
         self._settings = settings | (on_cpu if self._device == "CPU" else {})
         self._compiled: dict[tuple[int, ...] | None, tuple[Any, list[Any]]] = {}
         self._calls: Counter[tuple[int, ...]] = Counter()

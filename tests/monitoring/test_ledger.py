@@ -65,7 +65,7 @@ def test_a_cut_is_a_gap_in_each_window_that_it_touches_and_lowers_no_mean():
     assert gaps(third) == [(20, 24, "unreachable")]
 
 
-@pytest.mark.parametrize("times", [[5.0], [2.0, 5.0, 8.0], frames(9.8, 13)])
+@pytest.mark.parametrize("times", [[5.0], [2.0, 5.0, 8.0], frames(9.8, 13), [9.8, 9.85, 9.9, *frames(10.3, 13)]])
 def test_a_frame_that_can_confirm_nothing_is_not_empty_water(times):
     record = close(ledger_with(times), 0, 10)
     assert (record.counts, gaps(record)) == (None, [(0, 10, "silent")])

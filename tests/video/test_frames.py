@@ -101,7 +101,8 @@ def test_an_interlaced_frame_shows_a_moving_object_once(tmp_path):
     frame = frames_of(write_video(tmp_path / "a.MTS", lambda _: woven, [0, 0.1, 0.2], options=options))[0]
     for image, scale in ((frame.pixels(), 1), (frame.pixels((64, 48)), 2)):
         assert image[34 // scale : 56 // scale, 24 // scale].min() > 230
-        assert np.abs(image[34 // scale : 56 // scale, 84 // scale].astype(int) - WATER).max() < 12
+        # Brightness alone, because making the clip blends the two fields' colours.
+        assert np.abs((image[34 // scale : 56 // scale, 84 // scale].astype(int) - WATER).mean(axis=1)).max() < 12
 
 
 def test_the_written_video_is_what_browsers_play_and_keeps_its_times(tmp_path):
