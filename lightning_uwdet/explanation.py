@@ -19,7 +19,6 @@ from lightning_uwdet.core.images import source_images, write_image
 from lightning_uwdet.core.letterbox import Letterbox, scaled_size
 from lightning_uwdet.core.outputs import output_folder
 from lightning_uwdet.core.parallel import ordered_map, usable_cores
-from lightning_uwdet.core.pictures import ImageFile
 from lightning_uwdet.loading import load, require_checkpoint
 from lightning_uwdet.runtime.detector import Detector
 from lightning_uwdet.runtime.draw import draw_on_image
@@ -49,7 +48,7 @@ class _Trace(NamedTuple):
     """One image's pass through the network."""
 
     name: str
-    image: ImageFile
+    frame: Image
     letterbox: Letterbox
     features: Array
     found: Detections
@@ -112,16 +111,17 @@ def _traces(detector: Detector, stage: str, names: dict[Path, str], failed: dict
             logger.warning("skipped: %s", error)
             failed[name] = str(error)
         else:
-            yield _Trace(name, image, Letterbox.fit(*image.size, detector.card.image_size), features.pop(), found)
+            frame = image.pixels(scaled_size(*image.size, _PANEL_SIDE))  # a turn of full-size stills takes gigabytes
+            yield _Trace(name, frame, Letterbox.fit(*image.size, detector.card.image_size), features.pop(), found)
 
 
 def _panels(trace: _Trace, class_names: list[str]) -> Image:
-    size = scaled_size(*trace.image.size, _PANEL_SIDE)
-    frame, heat = trace.image.pixels(size), eigencam(trace.features, trace.letterbox, size)
+    frame = trace.frame
+    heat = eigencam(trace.features, trace.letterbox, (frame.shape[1], frame.shape[0]))
     colours = cv2.cvtColor(
         cv2.applyColorMap(cv2.convertScaleAbs(heat, alpha=255), cv2.COLORMAP_INFERNO), cv2.COLOR_BGR2RGB
     )
-    found = replace(trace.found, xyxy=trace.found.xyxy * _PANEL_SIDE / max(trace.image.size))
+    found = replace(trace.found, xyxy=trace.found.xyxy * _PANEL_SIDE / max(trace.letterbox.original))
     overlay: Array = cv2.addWeighted(frame, 0.45, colours, 0.55, 0)
     draw_on_image(overlay, found, class_names)
     return np.hstack([frame, colours, overlay])
