@@ -20,9 +20,9 @@ from lightning_uwdet.data.augmentation import Augmentation
 from lightning_uwdet.data.batch import Batch
 from lightning_uwdet.data.datasets import TrainingPictures, ValidationBatches
 from lightning_uwdet.data.image_cache import ImageCache
-from lightning_uwdet.data.progress import Trainer, run_progress
+from lightning_uwdet.data.progress import Trainer, run_progress, runs_to_its_limit
 from lightning_uwdet.data.sampler import TicketSampler, repeat_factors
-from lightning_uwdet.data.sizing import choose_image_size, choose_window
+from lightning_uwdet.data.sizing import choose_image_size, choose_start_size, choose_window
 from lightning_uwdet.formats.class_maps import mapped_names, match_classes
 from lightning_uwdet.formats.datasets import Dataset
 
@@ -60,7 +60,8 @@ class DataModuleLogic:
         """
         super().__init__()
         self.augmentation = augmentation or Augmentation()
-        for name, size in (("image_size", image_size), ("augmentation.window", self.augmentation.window)):
+        sizes = {f"augmentation.{name}": getattr(self.augmentation, name) for name in ("window", "grow_from")}
+        for name, size in (sizes | {"image_size": image_size}).items():
             if isinstance(size, int):
                 check_input_size(name, size)
         check_range("batch_size", batch_size, 1)
@@ -103,10 +104,12 @@ class DataModuleLogic:
         split, image_size, settings = self._training_split(), self.image_size, self.augmentation
         if settings.window == "auto":
             settings = replace(settings, window=choose_window(split, image_size))
+        if settings.grow_from == "auto":
+            settings = replace(
+                settings, grow_from=choose_start_size(split) if runs_to_its_limit(self.trainer) else None
+            )
         repeats = repeat_factors(split, self.oversample_rare)
-        pictures = TrainingPictures(
-            split, self._cache("train", split), settings, int(settings.window or image_size), repeats
-        )
+        pictures = TrainingPictures(split, self._cache("train", split), settings, image_size, repeats)
         # Not a draw from torch's generator: that would depend on how many weights the model initialised.
         seed = int(os.environ.get("PL_GLOBAL_SEED", torch.initial_seed()))
         ranks = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
@@ -127,8 +130,8 @@ class DataModuleLogic:
     def _on_gpu(self) -> bool:
         return self.trainer is not None and self.trainer.strategy.root_device.type != "cpu"
 
-    def _clock(self) -> tuple[int, float]:
-        return (self.trainer.current_epoch, run_progress(self.trainer)) if self.trainer else (0, 0.0)
+    def _clock(self, within_epoch: float) -> tuple[int, float]:
+        return (self.trainer.current_epoch, run_progress(self.trainer, within_epoch)) if self.trainer else (0, 0.0)
 
     def _training_split(self) -> Split:
         split = self.split("train")

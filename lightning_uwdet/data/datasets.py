@@ -17,6 +17,7 @@ from lightning_uwdet.data.image_cache import ImageCache
 from lightning_uwdet.data.named_transforms import NamedTransforms
 from lightning_uwdet.data.picture import Picture, box_rows
 from lightning_uwdet.data.sampler import Ticket
+from lightning_uwdet.data.sizing import grown_size
 
 
 class TrainingPictures(Dataset[Picture]):
@@ -25,14 +26,17 @@ class TrainingPictures(Dataset[Picture]):
     Args:
         split: The images.
         cache: Their pixels.
-        settings: The augmentation.
-        side: Of each square picture, in pixels.
+        settings: The augmentation, with nothing left on `auto`.
+        image_size: The long side of the cached images.
         repeats: How likely each image is to be drawn as a mosaic's or a mix's partner.
     """
 
-    def __init__(self, split: Split, cache: ImageCache, settings: Augmentation, side: int, repeats: Array) -> None:
+    def __init__(
+        self, split: Split, cache: ImageCache, settings: Augmentation, image_size: int, repeats: Array
+    ) -> None:
         self._settings = settings
-        self._compose = Composer(split.images, cache, settings, side)
+        self._image_size = image_size
+        self._compose = Composer(split.images, cache, settings)
         self._cumulative_repeats = np.cumsum(repeats)
         self._named = NamedTransforms(settings.albumentations) if settings.albumentations else None
 
@@ -52,7 +56,7 @@ class TrainingPictures(Dataset[Picture]):
 
         def compose(index: int) -> Picture:
             indices = random.permutation([index, *partners(3)]).tolist() if happens(settings.mosaic) else [index]
-            return self._compose(indices, random)
+            return self._compose(indices, self._side(ticket.progress), random)
 
         picture = compose(ticket.image)
         for chance, mix in (
@@ -68,6 +72,10 @@ class TrainingPictures(Dataset[Picture]):
         if random.random() < settings.water:
             add_water(picture.image, random)
         return picture
+
+    def _side(self, progress: float) -> int:
+        start = int(self._settings.grow_from or self._image_size)
+        return int(self._settings.window or grown_size(start, self._image_size, progress))
 
 
 class ValidationBatches(Dataset[Batch]):

@@ -43,13 +43,20 @@ class TicketSampler(DistributedSampler[Ticket]):
         repeats: How often to visit each image; a fraction is a chance.
         batch_size: For each rank.
         seed: The run's.
-        clock: Returns the current epoch and progress. Lightning's `set_epoch` comes too late on a resume.
+        clock: Returns the current epoch, and the run's progress at a given share of that epoch. Lightning's
+            `set_epoch` comes too late on a resume.
         rank: This process.
         ranks: All processes.
     """
 
     def __init__(
-        self, repeats: Array, batch_size: int, seed: int, clock: Callable[[], tuple[int, float]], rank: int, ranks: int
+        self,
+        repeats: Array,
+        batch_size: int,
+        seed: int,
+        clock: Callable[[float], tuple[int, float]],
+        rank: int,
+        ranks: int,
     ) -> None:
         super().__init__(repeats, num_replicas=ranks, rank=rank, seed=seed)  # type: ignore[arg-type]
         self._repeats = repeats
@@ -58,12 +65,12 @@ class TicketSampler(DistributedSampler[Ticket]):
         self.num_samples = batch_size * int(np.ceil(repeats.sum() / (batch_size * ranks)))
 
     def __iter__(self) -> Iterator[Ticket]:
-        epoch, progress = self._clock()
+        epoch, progress = self._clock(0)
         random = np.random.default_rng([self.seed, epoch])
         visits = np.diff(np.floor(np.cumsum([random.random(), *self._repeats]))).astype(int)
         order = random.permutation(np.repeat(np.arange(len(visits)), visits))
         order = np.resize(order, self.num_samples * self.num_replicas)
         for count, position in enumerate(range(self.rank, len(order), self.num_replicas)):
             if count % self._batch_size == 0:
-                progress = self._clock()[1]
+                progress = self._clock(count / self.num_samples)[1]
             yield Ticket(int(order[position]), (self.seed, epoch, position + 1), progress)

@@ -5,14 +5,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from pytorch_lightning import seed_everything
+from pytorch_lightning import LightningModule, Trainer, seed_everything
+from pytorch_lightning.callbacks import EarlyStopping
 from torch.utils.data import DataLoader
 
-from lightning_uwdet import DetectionDataModule, Detections, UwdetError
+from lightning_uwdet import Augmentation, DetectionDataModule, Detections, UwdetError
 from lightning_uwdet.core.split import LabelledImage, Split
 from lightning_uwdet.data.image_cache import ImageCache
 from lightning_uwdet.data.sampler import TicketSampler, repeat_factors
-from lightning_uwdet.data.sizing import choose_image_size, choose_window
+from lightning_uwdet.data.sizing import choose_image_size, choose_start_size, choose_window
 
 
 def split_of(class_ids, side=100, size=1000):
@@ -36,7 +37,7 @@ def test_pictures_follow_the_seed_and_not_the_workers(scenes):
 
 
 def test_ranks_share_an_epoch_in_full_batches():
-    ranks = [list(TicketSampler(np.ones(21), 4, 0, lambda: (0, 0.0), rank, 2)) for rank in range(2)]
+    ranks = [list(TicketSampler(np.ones(21), 4, 0, lambda _: (0, 0.0), rank, 2)) for rank in range(2)]
     assert [len(tickets) for tickets in ranks] == [12, 12]
     assert {ticket.image for tickets in ranks for ticket in tickets} == set(range(21))
     assert len({ticket.seed for tickets in ranks for ticket in tickets}) == 24
@@ -45,7 +46,7 @@ def test_ranks_share_an_epoch_in_full_batches():
 def test_rare_classes_are_repeated_by_the_square_root_rule():
     repeats = repeat_factors(split_of([0] * 98 + [1] * 2), threshold=0.18)
     assert repeats == pytest.approx([1] * 98 + [3] * 2)
-    visits = Counter(ticket.image for ticket in TicketSampler(repeats, 4, 0, lambda: (0, 0.0), 0, 1))
+    visits = Counter(ticket.image for ticket in TicketSampler(repeats, 4, 0, lambda _: (0, 0.0), 0, 1))
     assert [visits[index] for index in range(100)] == [1] * 98 + [3] * 2
 
 
@@ -78,3 +79,41 @@ def test_a_class_map_merges_and_drops_classes(scenes):
     plain = np.concatenate([image.labels.class_ids for image in DetectionDataModule(scenes).split("train").images])
     assert data.class_names == ["animal"]
     assert sum(len(image.labels) for image in data.split("train").images) == np.count_nonzero(plain < 2)
+
+
+class SideRecorder(LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.sides = torch.nn.Parameter(torch.zeros(1)), []
+
+    def training_step(self, batch):
+        self.sides.append(batch.images.shape[1])
+        self.log("constant", 1.0, batch_size=1)
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters())
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("options", "settings", "sides"),
+    [
+        ({"max_epochs": 1}, {}, [224] * 8 + [288] * 4 + [352] * 2 + [416] * 2),
+        ({"max_epochs": 1}, {"grow_from": None}, [416] * 16),
+        ({"max_epochs": 1}, {"window": 256}, [256] * 16),
+        ({"max_epochs": 1, "callbacks": [EarlyStopping("constant", check_on_train_epoch_end=True)]}, {}, [416] * 16),
+    ],
+)
+def test_pictures_of_large_objects_grow_to_the_full_size_even_within_one_epoch(scenes, options, settings, sides):
+    augmentation = Augmentation(**{"window": None} | settings)
+    module, data = SideRecorder(), DetectionDataModule(scenes, 416, 1, augmentation, oversample_rare=0, workers=0)
+    Trainer(logger=False, enable_checkpointing=False, accelerator="cpu", limit_val_batches=0, **options).fit(
+        module, data
+    )
+    assert module.sides == sides
+
+
+def test_pictures_do_not_start_small_for_small_objects_or_outside_a_run(scenes):
+    assert [choose_start_size(split_of([0] * 4, side=side)) for side in (700, 70, 20)] == [224, 320, 1056]
+    data = DetectionDataModule(scenes, 416, augmentation=Augmentation(window=None), workers=0)
+    assert next(iter(data.train_dataloader())).images.shape[1] == 416
