@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 from coco_reference import coco_map
-from racing import QUIET, race
+from racing import QUIET, race, run_measures
 
 from lightning_uwdet import Detections, load
 from lightning_uwdet.analysis.datasets import open_dataset
@@ -163,7 +163,6 @@ def main() -> None:
     """Run the measures that were asked for."""
     measures = ("latency", "training", "augmentation", "memory", "accuracy")
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("measures", nargs="*", help=f"any of {', '.join(measures)}; by default all")
     parser.add_argument("--peer", required=True, help="the Python of an environment that has Ultralytics")
     parser.add_argument("--data", required=True)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
@@ -172,15 +171,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--minutes", type=float, default=15, help="each side's time, for `accuracy`")
     parser.add_argument("--keep", type=os.path.abspath, help="a folder for our runs of `accuracy`")
-    options = parser.parse_args()
-    if unknown := set(options.measures) - set(measures):
-        parser.error(f"no such measure: {', '.join(unknown)}")
     os.environ.update(QUIET)
-    sys.stdout.reconfigure(line_buffering=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        comparison = Comparison(options, Path(scratch))
-        for measure in options.measures or measures:
-            getattr(comparison, measure)()
+    run_measures(parser, Comparison, measures)
 
 
 if __name__ == "__main__":

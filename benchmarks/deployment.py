@@ -11,14 +11,13 @@ import itertools
 import json
 import shutil
 import sys
-import tempfile
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 
 import av
 from footage import write_hd, write_looped
-from racing import QUIET, Run, race, run_command
+from racing import QUIET, Run, race, run_command, run_measures
 
 from lightning_uwdet.core.images import list_images
 
@@ -151,19 +150,11 @@ def main() -> None:
     """Run the measures that were asked for."""
     measures = ("start", "folder_speed", "video_speed", "drawn_video", "same_weights", "long_video")
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("measures", nargs="*", help=f"any of {', '.join(measures)}; by default all")
     for flag in ("peer", "ours", "yolo26n", "yolo11n", "images", "video"):
         parser.add_argument(f"--{flag}", required=True, type=lambda path: Path(path).absolute())
     parser.add_argument("--count", type=int, default=1000, help="images in the folder, repeated if need be")
     parser.add_argument("--rounds", type=int, default=1)
-    options = parser.parse_args()
-    if unknown := set(options.measures) - set(measures):
-        parser.error(f"no such measure: {', '.join(unknown)}")
-    sys.stdout.reconfigure(line_buffering=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        deployment = Deployment(options, Path(scratch))
-        for measure in options.measures or measures:
-            getattr(deployment, measure)()
+    run_measures(parser, Deployment, measures)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Measuring rivals in turn, so that a slow minute of the machine hits them all."""
 
+import argparse
 import os
 import statistics
 import sys
@@ -47,3 +48,16 @@ def race(title: str, sides: dict[str, Callable[[], float]], rounds: int, *, lowe
         median = statistics.median(values)
         ratio = peer / median if lower_is_better else median / peer
         print(f"  {name:<32}{median:8.2f}  ({min(values):.2f} to {max(values):.2f})  {ratio:.2f}x")
+
+
+def run_measures(parser: argparse.ArgumentParser, kind: Callable[..., object], measures: Sequence[str]) -> None:
+    """Call the methods of `kind(options, scratch folder)` that the command line names, or else all `measures`."""
+    parser.add_argument("measures", nargs="*", help=f"any of {', '.join(measures)}; by default all")
+    options = parser.parse_args()
+    if unknown := set(options.measures) - set(measures):
+        parser.error(f"no such measure: {', '.join(unknown)}")
+    sys.stdout.reconfigure(line_buffering=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        benchmark = kind(options, Path(scratch))
+        for measure in options.measures or measures:
+            getattr(benchmark, measure)()

@@ -38,7 +38,7 @@ def test_what_needs_torch_says_so_in_one_line(trained_run, tmp_path):
     for arguments in (["fit"], ["predict", "--model", trained_run / "best.ckpt", "--source", trained_run]):
         done = run("uwdet", *arguments, folder=tmp_path)
         assert done.returncode == 1
-        assert done.stderr.endswith("is not installed. In the checkout, run: pip install .\n")
+        assert "is not installed" in done.stderr and done.stderr.endswith("run: pip install .\n")
         assert done.stderr.count("\n") == 1
 
 

@@ -159,4 +159,6 @@ def _check(trainer: Trainer, module: DetectionModule, data: DetectionDataModule)
 
 
 def _progress_bar(cli: DetectionCLI) -> list[TQDMProgressBar]:
-    return [] if cli.config.trainer.enable_progress_bar is False else [TQDMProgressBar(10 if cli.on_cuda else 1)]
+    # A log file keeps every state of the bar.
+    batches = (10 if cli.on_cuda else 1) * (1 if sys.stdout.isatty() else 50)
+    return [] if cli.config.trainer.enable_progress_bar is False else [TQDMProgressBar(batches)]

@@ -16,5 +16,10 @@ def needs_extra(extra: str | None = None) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        target = f'".[{extra}]"' if extra else "."
-        raise UwdetError(f"{error.name} is not installed. In the checkout, run: pip install {target}") from error
+        raise UwdetError(f"{error.name} is not installed. {how_to_install(extra)}") from error
+
+
+def how_to_install(extra: str | None) -> str:
+    """Return the advice. It never names the package, which pip would look for on an index where it is not ours."""
+    target = f'".[{extra}]"' if extra else "."
+    return f"In the checkout, or with your wheel in place of the dot, run: pip install {target}"

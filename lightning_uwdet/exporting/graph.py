@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from lightning_uwdet.core.card import ModelCard
 from lightning_uwdet.core.errors import UwdetError
 from lightning_uwdet.nn.network import Network, decode, to_network_input
-from lightning_uwdet.runtime.engines import import_openvino
+from lightning_uwdet.runtime.engines import import_openvino, openvino_core
 from lightning_uwdet.runtime.export_metadata import INPUT, OUTPUTS, to_metadata
 
 OPSET = 17
@@ -62,9 +62,8 @@ def save(graph: onnx.ModelProto, path: Path) -> None:
     if path.suffix != ".xml":
         path.write_bytes(graph.SerializeToString())
         return
-    openvino = import_openvino()
     try:
-        model = openvino.Core().read_model(io.BytesIO(graph.SerializeToString()))
+        model = openvino_core().read_model(io.BytesIO(graph.SerializeToString()))
     except RuntimeError as error:
         raise UwdetError(f"OpenVINO cannot take this network; try --format onnx. It says: {error}") from error
-    openvino.save_model(model, path, compress_to_fp16=False)
+    import_openvino().save_model(model, path, compress_to_fp16=False)

@@ -16,7 +16,7 @@ from lightning_uwdet.monitoring.ledger import Ledger
 from lightning_uwdet.monitoring.recording import RawRecorder
 from lightning_uwdet.monitoring.sources import TIMEOUT_SECONDS, Source
 from lightning_uwdet.video.frames import Frame
-from lightning_uwdet.video.packets import on_one_clock, read_packets, video_stream
+from lightning_uwdet.video.packets import on_one_clock, read_packets, time_by_arrival, video_stream
 from lightning_uwdet.video.streams import StreamError
 
 logger = logging.getLogger(__name__)
@@ -146,11 +146,9 @@ class Feed:
 
 def _live(container: InputContainer, stream: av.VideoStream) -> Iterator[Any]:
     last_video = time.monotonic()
-    has_made_up_times = av.format.Flags.no_timestamps in av.format.Flags(container.format.flags)  # Motion JPEG
     for packet in container.demux():  # all streams, because FFmpeg does not time out while sound keeps coming
         if packet.stream.index == stream.index and packet.size:
-            if has_made_up_times:
-                packet.pts = packet.dts = round(time.monotonic() / packet.time_base)
+            time_by_arrival(packet)
             yield packet
             last_video = time.monotonic()
         elif time.monotonic() - last_video > TIMEOUT_SECONDS:

@@ -11,6 +11,7 @@ from av.container import InputContainer
 
 from lightning_uwdet.core.errors import UwdetError, existing_path, unknown_choice
 from lightning_uwdet.monitoring.settings import Camera, password_from
+from lightning_uwdet.video.packets import open_file
 from lightning_uwdet.video.streams import SCHEMES, StreamError, is_stream, open_stream
 
 TIMEOUT_SECONDS = 10.0
@@ -55,7 +56,7 @@ class Source:
     def open(self) -> InputContainer:
         """Connect, or raise `StreamError` or `OSError`."""
         if self.is_file:
-            return _open_file(self._address)
+            return open_file(self._address)
         if self._checks_login and self._asks_for_clear_password():
             raise StreamError(f"it asks for its password unencrypted. Turn on its digest authentication. {_REMEDY}")
         return open_stream(self._address, TIMEOUT_SECONDS)
@@ -80,10 +81,6 @@ class Source:
         return b"basic" in challenges and b"digest" not in challenges
 
 
-def _open_file(path: str) -> InputContainer:
-    return av.open(f"file:{path}", container_options={"protocol_whitelist": "file"}, metadata_errors="replace")
-
-
 def _file_address(source: str, label: str) -> str:
     try:
         path = existing_path(source, f"the source of {label},")
@@ -92,7 +89,7 @@ def _file_address(source: str, label: str) -> str:
             raise UwdetError(f"the source of {label} is neither a file nor an address such as rtsp://...") from None
         raise
     try:
-        with _open_file(str(path)) as container:
+        with open_file(path) as container:
             if container.streams.video:
                 return str(path)
     except av.FFmpegError:

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from lightning_uwdet.core.errors import UwdetError, existing_path
+from lightning_uwdet.core.extras import how_to_install
 from lightning_uwdet.core.images import is_image, list_files
 from lightning_uwdet.video.deployments import Deployment, Join, find_deployments, is_video, join_videos
 from lightning_uwdet.video.streams import is_stream
@@ -40,6 +41,6 @@ def find_sources(source: str | Path, join: Join) -> Sources:
     if not images and not videos:
         raise UwdetError(f"source {str(source)!r} holds no images or videos.")
     if images and videos and find_spec("av") is None:
-        logger.warning('left out %d videos, which need: pip install ".[video]"', len(videos))
+        logger.warning("left out %d videos, which need PyAV. %s", len(videos), how_to_install("video"))
         return Sources(images)
     return Sources(images, videos)

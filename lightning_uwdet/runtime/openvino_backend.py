@@ -11,7 +11,7 @@ from lightning_uwdet.core.arrays import Array
 from lightning_uwdet.core.errors import UwdetError, unknown_choice
 from lightning_uwdet.core.parallel import usable_cores
 from lightning_uwdet.runtime.backend import Backend, divide_cores
-from lightning_uwdet.runtime.engines import import_openvino
+from lightning_uwdet.runtime.engines import openvino_core
 from lightning_uwdet.runtime.export_metadata import OUTPUTS, fixed_canvas, from_metadata
 
 # A network compiled for one shape is a fifth faster than one for any, which repays compiling after this many calls.
@@ -31,7 +31,7 @@ class OpenVinoBackend(Backend):
     """
 
     def __init__(self, path: Path, device: str | None = None) -> None:
-        self._core = import_openvino().Core()
+        self._core = openvino_core()
         self._device = (device or "cpu").upper()
         if self._device != "CPU":
             self._check_device()

@@ -12,7 +12,14 @@ from typing import TYPE_CHECKING
 
 from lightning_uwdet.core.errors import UwdetError
 from lightning_uwdet.core.extras import needs_extra
-from lightning_uwdet.video.packets import frame_rate, has_decoding_times_only, longest_step, read_packets, video_stream
+from lightning_uwdet.video.packets import (
+    frame_rate,
+    has_decoding_times_only,
+    longest_step,
+    open_file,
+    read_packets,
+    video_stream,
+)
 from lightning_uwdet.video.spans import FEW_FRAMES, Promise, Span, read_spans
 from lightning_uwdet.video.times import Gap, to_seconds
 
@@ -24,12 +31,6 @@ if TYPE_CHECKING:
 
     from lightning_uwdet.video.packets import Packet
 
-_OPTIONS = {
-    # FFmpeg goes by content, not suffix, and its playlist formats would open other files and the network.
-    "format_whitelist": "mov,matroska,avi,mpegts,mpeg,asf,flv,mxf,dv,ogg",
-    "protocol_whitelist": "file",
-    "fflags": "+sortdts",  # reads an AVI by its index; otherwise every frame lost to damage shifts all later times
-}
 _TRANSPORT_PACKET_SIZES = (188, 192, 204)
 
 
@@ -118,7 +119,7 @@ def _read_header(path: Path, size: int, _modified: int) -> Chapter:
 @contextmanager
 def _open(path: Path) -> Iterator[tuple["InputContainer", av.VideoStream]]:
     try:
-        container = av.open(f"file:{path}", container_options=_OPTIONS, metadata_errors="replace")
+        container = open_file(path)
     except av.FFmpegError as error:
         is_refused = isinstance(error, OSError) and not isinstance(error, av.ArgumentError)
         cause = error.strerror if is_refused else "it is not a video, or was cut short before its index was written"

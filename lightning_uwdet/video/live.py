@@ -4,7 +4,6 @@ import errno
 import math
 import queue
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from lightning_uwdet.core.extras import needs_extra
 from lightning_uwdet.video.frame_stream import FrameStream, Timeline
-from lightning_uwdet.video.packets import frame_rate, longest_step, video_stream
+from lightning_uwdet.video.packets import frame_rate, longest_step, time_by_arrival, video_stream
 from lightning_uwdet.video.spans import Promise, read_spans
 from lightning_uwdet.video.streams import StreamError, open_stream, without_secrets
 from lightning_uwdet.video.times import Gap, Window
@@ -90,13 +89,10 @@ class _Receiver:
                 yield packet
 
     def _receive(self) -> None:
-        # For Motion JPEG, FFmpeg would make up times at 25 frames a second.
-        lacks_times = av.format.Flags.no_timestamps in av.format.Flags(self._container.format.flags)
         with self._container:
             try:
                 for packet in self._container.demux(self._stream):
-                    if lacks_times:
-                        packet.pts = packet.dts = round(time.monotonic() / self._tick)
+                    time_by_arrival(packet)
                     if packet.size and not self._hand_on(packet):
                         break
             except av.ExitError:

@@ -1,8 +1,10 @@
 """A container's video stream, and its packets with sound timestamps."""
 
+import time
 from collections.abc import Iterable, Iterator
 from enum import Enum
 from itertools import chain, pairwise
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lightning_uwdet.core.extras import needs_extra
@@ -15,6 +17,12 @@ if TYPE_CHECKING:
 
     Packet = av.Packet[Any]
 
+_FILE_OPTIONS = {
+    # FFmpeg goes by content, not suffix, and its playlist formats would open other files and the network.
+    "format_whitelist": "mov,matroska,avi,mpegts,mpeg,asf,flv,mxf,dv,ogg",
+    "protocol_whitelist": "file",
+    "fflags": "+sortdts",  # reads an AVI by its index; otherwise every frame lost to damage shifts all later times
+}
 _FASTEST_USUAL_RATE = 120
 _BLANK_SECTOR = bytes(512)
 _MOST_READ_ERRORS = 100
@@ -26,6 +34,11 @@ class Break(Enum):
 
     DAMAGE = "damage"
     NEW_CLOCK = "new clock"
+
+
+def open_file(path: str | Path) -> "InputContainer":
+    """Open a local video, and nothing that it names."""
+    return av.open(f"file:{path}", container_options=_FILE_OPTIONS, metadata_errors="replace")
 
 
 def video_stream(container: "InputContainer") -> av.VideoStream | None:
@@ -49,6 +62,12 @@ def longest_step(stream: av.VideoStream) -> float:
 def has_decoding_times_only(stream: av.VideoStream) -> bool:
     """Return whether the container leaves out when each frame is shown."""
     return stream.container.format.name == "avi"
+
+
+def time_by_arrival(packet: "Packet") -> None:
+    """Stamp a live packet whose format has no times. For Motion JPEG, FFmpeg would make up 25 frames a second."""
+    if packet.time_base and av.format.Flags.no_timestamps in av.format.Flags(packet.stream.container.format.flags):
+        packet.pts = packet.dts = round(time.monotonic() / packet.time_base)
 
 
 def read_packets(container: "InputContainer", stream: av.VideoStream) -> Iterator["Packet"]:

@@ -187,3 +187,25 @@ def test_threads_that_reach_openvino_together_do_not_deadlock(model, tmp_path):
     command = [sys.executable, "-c", THREADS_START_TOGETHER, export(model, tmp_path / "model.xml").model]
     for _ in range(3):  # only a process's first inference is at risk, and not every time
         assert subprocess.check_output(command, timeout=60) == b"8\n"
+
+
+SIGNAL_AFTER_TWO_MODELS = """
+import gc, signal, sys
+import numpy as np
+from lightning_uwdet import load
+
+detectors = [load(sys.argv[1]) for _ in range(2)]
+for detector in detectors:
+    detector(np.zeros((64, 64, 3), np.uint8))
+del detector
+while detectors:
+    del detectors[0]
+    gc.collect()
+signal.signal(signal.SIGTERM, lambda *_: print("handled"))
+signal.raise_signal(signal.SIGTERM)
+"""
+
+
+def test_a_signal_is_handled_after_openvino_models_are_dropped_in_any_order(model, tmp_path):
+    command = [sys.executable, "-c", SIGNAL_AFTER_TWO_MODELS, export(model, tmp_path / "model.xml").model]
+    assert subprocess.check_output(command, timeout=60) == b"handled\n"
