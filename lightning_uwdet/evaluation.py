@@ -1,6 +1,7 @@
 """The `evaluate` verb: scores, their uncertainty and a report, for a model or for stored predictions."""
 
 import json
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,10 @@ from typing import Any
 from lightning_uwdet.analysis.accuracy import Accuracy, score_detections
 from lightning_uwdet.analysis.assessment import Assessment, assess
 from lightning_uwdet.analysis.corruptions import CORRUPTIONS
-from lightning_uwdet.analysis.datasets import open_dataset
+from lightning_uwdet.analysis.datasets import Dataset, open_dataset
 from lightning_uwdet.analysis.leaks import leaked_images
 from lightning_uwdet.analysis.matching import Rule
+from lightning_uwdet.core.detections import Detections
 from lightning_uwdet.core.errors import UwdetError, check_range
 from lightning_uwdet.core.outputs import output_folder
 from lightning_uwdet.formats.class_maps import map_detections, mapped_names, match_classes
@@ -19,6 +21,8 @@ from lightning_uwdet.loading import load
 from lightning_uwdet.reports.evaluation import write_evaluation_report
 from lightning_uwdet.runtime.selection import MAP_SCORE_THRESHOLD
 from lightning_uwdet.runtime.splits import detect_split
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +54,7 @@ def evaluate(
     model: str | Path | None = None,
     predictions: str | Path | None = None,
     *,
-    split: str = "val",
+    split: str | None = None,
     output: str | Path | None = None,
     rule: Rule = "coco",
     score_threshold: float | None = None,
@@ -67,7 +71,7 @@ def evaluate(
         data: The labelled dataset.
         model: A model file.
         predictions: A COCO results file, instead of a model.
-        split: `train`, `val`, `test` or `all`.
+        split: `train`, `val`, `test` or `all`. By default `val`, or `all` for predictions on an unsplit dataset.
         output: A new or empty folder. By default `runs/evaluate-N`.
         rule: How AP is scored: as pycocotools does, or as in the two papers' tables.
         score_threshold: Where precision, recall, F1 and mistakes are counted. By default where F1 is best.
@@ -86,13 +90,15 @@ def evaluate(
     check_range("score_threshold", score_threshold or 0, 0, 1)
     dataset = open_dataset(data, skip_faulty=skip_faulty)
     dataset.check_outside(output)
-    labelled, own_ids = dataset.split(split), dataset.format == "coco"
+    own_ids = dataset.format == "coco"
 
     if predictions:
+        split, found = _read_predictions(predictions, dataset, split, own_ids=own_ids)
+        labelled = dataset.split(split)
         scored = match_classes(labelled, mapped_names(labelled.class_names, class_map), class_map)
-        found = read_coco_results(predictions, labelled, own_ids=own_ids)
         found = map_detections(found, labelled.class_names, class_map)
     else:
+        labelled = dataset.split(split := split or "val")
         detector = load(
             source, score_threshold=MAP_SCORE_THRESHOLD, multi_label=True, image_size=image_size, device=device
         )
@@ -121,3 +127,18 @@ def evaluate(
     (folder / "results.json").write_text(json.dumps(result.to_dict(), indent=2))
     write_evaluation_report(folder, assessment, scored, found, f"{Path(source).name} on the {split} split")
     return result
+
+
+def _read_predictions(
+    path: str | Path, dataset: Dataset, split: str | None, *, own_ids: bool
+) -> tuple[str, list[Detections]]:
+    """Return the split that they are for, and each of its images' detections."""
+    try:
+        return split or "val", read_coco_results(path, dataset.split(split or "val"), own_ids=own_ids)
+    except UwdetError:
+        if split or not dataset.automatic or "test" in dataset.splits:
+            raise
+    # Another program knows nothing of the validation images that were set aside here.
+    found = read_coco_results(path, dataset.split("all"), own_ids=own_ids)
+    logger.info("The predictions cover other images too, so all are scored.")
+    return "all", found

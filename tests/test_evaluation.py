@@ -84,3 +84,17 @@ def test_real_predictions_score_as_in_pycocotools(cli, shared, tmp_path):
     scorer.summarize()
     ours = [result["map"], result["map50"], *(entry["map"] for entry in result["by_size"].values())]
     assert ours == pytest.approx(scorer.stats[[0, 1, 3, 4, 5]], abs=1e-6) and result["map50"] > 0.1
+
+
+def test_results_for_a_dataset_without_splits_are_scored_on_the_images_that_they_are_for(cli, scenes, tmp_path):
+    for kind in ("images", "labels"):
+        shutil.copytree(scenes.parent / "train" / kind, tmp_path / "data" / kind)
+    dataset = open_dataset(tmp_path / "data")
+    for split in ("val", "all"):
+        images = dataset.split(split).images
+        found = [(image.path.stem, replace(image.labels, scores=np.full(len(image.labels), 0.9))) for image in images]
+        write_coco_results(results := tmp_path / f"{split}.json", found, range(3))
+        flags = [f"--data={tmp_path / 'data'}", f"--predictions={results}"]
+        result = cli("evaluate", *flags, f"--output={tmp_path / split}", "--json").json
+        assert (result["split"], result["map"]) == (split, 1)
+    assert "is not among" in cli("evaluate", *flags, "--split=val", f"--output={tmp_path / 'refused'}").stderr

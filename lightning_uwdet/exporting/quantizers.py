@@ -34,7 +34,7 @@ def for_openvino(
             nncf.Dataset(canvases, lambda canvas: {INPUT: canvas}),
             preset=nncf.QuantizationPreset.MIXED,
             subset_size=len(canvases),
-            ignored_scope=nncf.IgnoredScope(names=list(in_float), patterns=[f"^(?!{_NETWORK})"], validate=False),
+            ignored_scope=nncf.Scope(names=list(in_float), patterns=[f"^(?!{_NETWORK})"], validate=False),
         )
 
 
