@@ -60,7 +60,7 @@ def measure(model: Path, clip: Path, streams: int, duration: float, settings: di
         process = psutil.Process(farm.process.pid)
         farm.wait_until(lambda: all(camera.viewers for camera in cameras))
         began, senders_before, monitor_before = time.time(), time.process_time(), sum(process.cpu_times()[:2])
-        start = ((began + 2) // WINDOW_SECONDS + 1) * WINDOW_SECONDS
+        start = (began // WINDOW_SECONDS + 2) * WINDOW_SECONDS  # after the first keyframe, and compiling
         memory, queued = [], []
         while time.time() < start + duration + 1:
             time.sleep(0.5)
@@ -81,6 +81,7 @@ def measure(model: Path, clip: Path, streams: int, duration: float, settings: di
         "holds": coverage == 1 and rate >= 0.98 * RATE and max(lags) + max(queued) < MAX_LAG_SECONDS,
         "frames_a_second_each": round(rate, 3),
         "lowest_coverage": coverage,
+        "gaps": [gap for window in windows for gap in window["gaps"]][:10],
         "longest_lag_seconds": max(lags),
         "median_window_lag_seconds": round(statistics.median(lags), 3),
         "longest_socket_queue_seconds": round(max(queued), 3),

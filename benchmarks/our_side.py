@@ -20,9 +20,7 @@ from lightning_uwdet.exporting.graph import save, trace
 from lightning_uwdet.nn.architectures import build_network
 
 # The peer's default augmentation, on whole images, so that both sides make the same pictures.
-WHOLE_IMAGES = Augmentation(
-    window=None, grow_from=None, mosaic=1.0, scale=0.5, hue=0.015, saturation=0.7, value=0.4, close_mosaic=0
-)
+WHOLE_IMAGES = Augmentation(window=None, mosaic=1.0, scale=0.5, hue=0.015, saturation=0.7, value=0.4, close_mosaic=0)
 
 
 def training(

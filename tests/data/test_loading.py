@@ -1,3 +1,4 @@
+import shutil
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -81,6 +82,14 @@ def test_a_class_map_merges_and_drops_classes(scenes):
     assert sum(len(image.labels) for image in data.split("train").images) == np.count_nonzero(plain < 2)
 
 
+@pytest.fixture
+def large_objects(scenes, tmp_path):
+    folder = shutil.copytree(scenes.parent, tmp_path / "large")
+    for labels in folder.glob("train/labels/*.txt"):
+        labels.write_text("0 0.5 0.5 0.8 0.8")
+    return folder
+
+
 class SideRecorder(LightningModule):
     def __init__(self):
         super().__init__()
@@ -100,20 +109,24 @@ class SideRecorder(LightningModule):
     [
         ({"max_epochs": 1}, {}, [224] * 8 + [288] * 4 + [352] * 2 + [416] * 2),
         ({"max_epochs": 1}, {"grow_from": None}, [416] * 16),
+        ({"max_epochs": 1}, {"window": None}, [416] * 16),
         ({"max_epochs": 1}, {"window": 256}, [256] * 16),
         ({"max_epochs": 1, "callbacks": [EarlyStopping("constant", check_on_train_epoch_end=True)]}, {}, [416] * 16),
     ],
 )
-def test_pictures_of_large_objects_grow_to_the_full_size_even_within_one_epoch(scenes, options, settings, sides):
-    augmentation = Augmentation(**{"window": None} | settings)
-    module, data = SideRecorder(), DetectionDataModule(scenes, 416, 1, augmentation, oversample_rare=0, workers=0)
+def test_pictures_of_large_objects_grow_to_the_full_size_even_within_one_epoch(large_objects, options, settings, sides):
+    augmentation = Augmentation(**settings)
+    module, data = (
+        SideRecorder(),
+        DetectionDataModule(large_objects, 416, 1, augmentation, oversample_rare=0, workers=0),
+    )
     Trainer(logger=False, enable_checkpointing=False, accelerator="cpu", limit_val_batches=0, **options).fit(
         module, data
     )
     assert module.sides == sides
 
 
-def test_pictures_do_not_start_small_for_small_objects_or_outside_a_run(scenes):
+def test_pictures_do_not_start_small_for_small_objects_or_outside_a_run(large_objects):
     assert [choose_start_size(split_of([0] * 4, side=side)) for side in (700, 70, 20)] == [224, 320, 1056]
-    data = DetectionDataModule(scenes, 416, augmentation=Augmentation(window=None), workers=0)
+    data = DetectionDataModule(large_objects, 416, workers=0)
     assert next(iter(data.train_dataloader())).images.shape[1] == 416
