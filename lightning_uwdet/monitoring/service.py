@@ -75,9 +75,9 @@ class Service:
             if now >= next_status:
                 next_status = now + status_seconds
                 self._log_status()
-            before = time.monotonic()
-            stop.wait(min(_TICK_SECONDS, window.end - before))
-            if (now := time.monotonic()) - before > _STALL_SECONDS:
+            stop.wait(min(_TICK_SECONDS, window.end - time.monotonic()))
+            before, now = now, time.monotonic()
+            if now - before > _STALL_SECONDS:
                 self.cameras.note_stall(before)
 
     def _wait_for_uplink(self) -> None:
