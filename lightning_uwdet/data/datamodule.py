@@ -1,5 +1,6 @@
 """The logic of `DetectionDataModule`, for either Lightning package."""
 
+import logging
 import os
 from dataclasses import replace
 from functools import cached_property
@@ -25,6 +26,10 @@ from lightning_uwdet.data.sampler import TicketSampler, repeat_factors
 from lightning_uwdet.data.sizing import choose_image_size, choose_start_size, choose_window
 from lightning_uwdet.formats.class_maps import mapped_names, match_classes
 from lightning_uwdet.formats.datasets import Dataset
+
+logger = logging.getLogger(__name__)
+
+_GROWTH_NOTICE = "Pictures grow from %d to %d pixels. Validation is at the full size, and scores low until then."
 
 
 class DataModuleLogic:
@@ -107,6 +112,8 @@ class DataModuleLogic:
             settings = replace(settings, grow_from=choose_start_size(split) if may_grow else None)
         if settings.window == "auto":
             settings = replace(settings, window=choose_window(split, image_size))
+        if not settings.window and int(settings.grow_from or image_size) < image_size:
+            logger.info(_GROWTH_NOTICE, settings.grow_from, image_size)
         repeats = repeat_factors(split, self.oversample_rare)
         pictures = TrainingPictures(split, self._cache("train", split), settings, image_size, repeats)
         # Not a draw from torch's generator: that would depend on how many weights the model initialised.
