@@ -18,7 +18,6 @@ data:
   oversample_rare: 0.3
   augmentation:
     window: auto
-    grow_from: auto
     mosaic: 1.0
     scale: 0.35
     water: 0.0

@@ -16,7 +16,7 @@ class Augmentation:
             `auto` where objects are large.
         grow_from: Without a window, pictures start at this many pixels and grow to the full size, which makes early
             steps cheap. `auto` starts as low as the dataset's objects allow. Null keeps the full size throughout,
-            as does `auto` unless `window` is `auto` too and the run has a limit and no early stopping.
+            as does `auto` in a run with early stopping or no limit.
         focus: The chance that a window is placed over an object rather than anywhere.
         mosaic: The chance that a picture is made of four images.
         scale: Images are scaled by a factor within 1 plus or minus this.
@@ -35,7 +35,7 @@ class Augmentation:
     """
 
     window: int | Literal["auto"] | None = "auto"
-    grow_from: int | Literal["auto"] | None = "auto"
+    grow_from: int | Literal["auto"] | None = None
     focus: float = 0.7
     mosaic: float = 1.0
     scale: float = 0.35

@@ -108,7 +108,7 @@ class DataModuleLogic:
     def train_dataloader(self) -> DataLoader[Any]:
         split, image_size, settings = self._training_split(), self.image_size, self.augmentation
         if settings.grow_from == "auto":
-            may_grow = settings.window == "auto" and runs_to_its_limit(self.trainer)
+            may_grow = runs_to_its_limit(self.trainer)
             settings = replace(settings, grow_from=choose_start_size(split) if may_grow else None)
         if settings.window == "auto":
             settings = replace(settings, window=choose_window(split, image_size))

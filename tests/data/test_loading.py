@@ -109,13 +109,12 @@ class SideRecorder(LightningModule):
     [
         ({"max_epochs": 1}, {}, [224] * 8 + [288] * 4 + [352] * 2 + [416] * 2),
         ({"max_epochs": 1}, {"grow_from": None}, [416] * 16),
-        ({"max_epochs": 1}, {"window": None}, [416] * 16),
         ({"max_epochs": 1}, {"window": 256}, [256] * 16),
         ({"max_epochs": 1, "callbacks": [EarlyStopping("constant", check_on_train_epoch_end=True)]}, {}, [416] * 16),
     ],
 )
 def test_pictures_of_large_objects_grow_to_the_full_size_even_within_one_epoch(large_objects, options, settings, sides):
-    augmentation = Augmentation(**settings)
+    augmentation = Augmentation(**{"grow_from": "auto"} | settings)
     module, data = (
         SideRecorder(),
         DetectionDataModule(large_objects, 416, 1, augmentation, oversample_rare=0, workers=0),
@@ -128,5 +127,5 @@ def test_pictures_of_large_objects_grow_to_the_full_size_even_within_one_epoch(l
 
 def test_pictures_do_not_start_small_for_small_objects_or_outside_a_run(large_objects):
     assert [choose_start_size(split_of([0] * 4, side=side)) for side in (700, 70, 20)] == [224, 320, 1056]
-    data = DetectionDataModule(large_objects, 416, workers=0)
+    data = DetectionDataModule(large_objects, 416, augmentation=Augmentation(grow_from="auto"), workers=0)
     assert next(iter(data.train_dataloader())).images.shape[1] == 416
