@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 _SHIPPED = Path(__file__).parents[1] / "configs"  # in a checkout, a link to the top-level folder
 
 
-def find_config(name: str | Path, folder: Path = Path()) -> Path:
+def find_config(name: str | Path, folder: Path = Path(), *, announce: bool = True) -> Path:
     """Return the file that `name` means from `folder`, or else the shipped config of that name, such as `default`."""
     path = folder / Path(name).expanduser()
     if path.exists() and not path.is_dir():
@@ -22,7 +22,7 @@ def find_config(name: str | Path, folder: Path = Path()) -> Path:
     given = Path(name).as_posix()
     short = given.removeprefix("configs/").removesuffix(".yaml")
     if short in shipped:
-        if short != given:
+        if announce and short != given:
             logger.info("There is no file %s, so the shipped config %r is used.", path, short)
         return shipped[short]
     if not Path(name).suffix and not Path(name).is_absolute():
@@ -34,7 +34,7 @@ def read_config(path: str | Path) -> dict[str, Any]:
     """Return a YAML file's settings."""
     try:
         # Given a file, PyYAML's errors do not quote the line, which may hold a password.
-        with find_config(path).open("rb") as file:
+        with find_config(path, announce=False).open("rb") as file:
             settings = yaml.safe_load(file)
     except yaml.YAMLError as error:
         raise UwdetError(f"{path} is not valid YAML: {error}") from error

@@ -22,6 +22,13 @@ def model_file(tmp_path_factory):
     return path
 
 
+def test_standing_in_a_shipped_config_for_a_missing_file_is_said_once(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    outcome = cli("profile", "--config", "configs/fish/c2icare.yaml", "--print_config")
+    assert outcome.status == 0
+    assert outcome.stderr.count("the shipped config 'fish/c2icare' is used") == 1
+
+
 def test_a_config_gives_the_papers_row(cli):
     found = cli("profile", "--config", CONFIGS / "fish/c2icare.yaml", "--classes", 4, "--repeats=1", "--json").json
     assert (found["parameters"], found["parameters_fused"]) == (2_462_960, 2_334_112)
