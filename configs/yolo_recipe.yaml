@@ -18,7 +18,6 @@ data:
   oversample_rare: 0.0
   augmentation:
     window: null
-    grow_from: null
     mosaic: 1.0
     scale: 0.5
     translate: 0.1

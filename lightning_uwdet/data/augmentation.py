@@ -14,9 +14,6 @@ class Augmentation:
         window: Train on square windows of this many pixels, cut from the scaled images around their objects. `auto`
             sizes them to the dataset's objects. Null trains on whole images, with YOLO's mosaic geometry, as does
             `auto` where objects are large.
-        grow_from: Without a window, pictures start at this many pixels and grow to the full size, which makes early
-            steps cheap. `auto` starts as low as the dataset's objects allow. Null keeps the full size throughout,
-            as does `auto` in a run with early stopping or no limit.
         focus: The chance that a window is placed over an object rather than anywhere.
         mosaic: The chance that a picture is made of four images.
         scale: Images are scaled by a factor within 1 plus or minus this.
@@ -35,7 +32,6 @@ class Augmentation:
     """
 
     window: int | Literal["auto"] | None = "auto"
-    grow_from: int | Literal["auto"] | None = None
     focus: float = 0.7
     mosaic: float = 1.0
     scale: float = 0.35
@@ -54,5 +50,5 @@ class Augmentation:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if name not in ("window", "grow_from", "albumentations"):
+            if name not in ("window", "albumentations"):
                 check_range(f"augmentation.{name}", value, 0, 0.95 if name == "scale" else 1)

@@ -38,25 +38,23 @@ class Composer:
         images: The dataset.
         cache: Their pixels.
         settings: How much to scale, shift and flip.
+        side: Of the picture, in pixels.
     """
 
-    def __init__(self, images: Sequence[LabelledImage], cache: ImageCache, settings: Augmentation) -> None:
+    def __init__(self, images: Sequence[LabelledImage], cache: ImageCache, settings: Augmentation, side: int) -> None:
         self._cache = cache
         self._settings = settings
+        self._side = side
         # As shares of the image, so that they scale with it.
         self._boxes = [box_rows(image) / np.array([image.width, image.height] * 2 + [1], "f") for image in images]
 
-    def __call__(self, indices: list[int], side: int, random: np.random.Generator) -> Picture:
-        """Compose the one or four images with these indices onto `side` pixels."""
+    def __call__(self, indices: list[int], random: np.random.Generator) -> Picture:
+        """Compose the one or four images with these indices."""
         flips = random.random((len(indices), 2)) < (self._settings.flip_horizontal, self._settings.flip_vertical)
         boxes = [_flipped(self._boxes[index], flip) for index, flip in zip(indices, flips, strict=True)]
         sizes = self._cache.sizes[indices]
-        tiles = (
-            self._windows(sizes, boxes, side, random)
-            if self._settings.window
-            else self._whole_images(sizes, side, random)
-        )
-        picture = np.empty((side, side, 3), np.uint8)
+        tiles = self._windows(sizes, boxes, random) if self._settings.window else self._whole_images(sizes, random)
+        picture = np.empty((self._side, self._side, 3), np.uint8)
         rows = []
         for index, flip, shares, tile in zip(indices, flips, boxes, tiles, strict=True):
             _warp(self._cache[index], flip, tile, picture)
@@ -64,20 +62,20 @@ class Composer:
             rows.append(visible_boxes(placed, tile.region))
         return Picture(picture, np.concatenate(rows, dtype=np.float32))
 
-    def _whole_images(self, sizes: Array, side: int, random: np.random.Generator) -> list[Tile]:
+    def _whole_images(self, sizes: Array, random: np.random.Generator) -> list[Tile]:
         """YOLO's geometry: four images meet with a corner each, and all share one scale."""
-        sizes, scale = sizes * side / sizes.max(), self._random_scale(random)
-        centre = side * (0.5 + self._settings.translate * random.uniform(-1, 1, 2))
+        scale = self._random_scale(random)
+        centre = self._side * (0.5 + self._settings.translate * random.uniform(-1, 1, 2))
         if len(sizes) == 1:
-            return [Tile((0, 0, side, side), scale * sizes[0], centre - scale * sizes[0] / 2)]
-        junction = np.round(centre + scale * side * random.uniform(-0.5, 0.5, 2))
-        return list(map(Tile, _quadrants(junction, side), scale * sizes, junction - scale * sizes * _QUADRANTS))
+            return [Tile((0, 0, self._side, self._side), scale * sizes[0], centre - scale * sizes[0] / 2)]
+        junction = np.round(centre + scale * self._side * random.uniform(-0.5, 0.5, 2))
+        return list(map(Tile, self._quadrants(junction), scale * sizes, junction - scale * sizes * _QUADRANTS))
 
-    def _windows(self, sizes: Array, boxes: Sequence[Array], side: int, random: np.random.Generator) -> list[Tile]:
+    def _windows(self, sizes: Array, boxes: Sequence[Array], random: np.random.Generator) -> list[Tile]:
         """Each tile shows some part of its image, often around an object, with as little padding as can be."""
-        regions = [(0, 0, side, side)]
+        regions = [(0, 0, self._side, self._side)]
         if len(sizes) > 1:
-            regions = _quadrants(side * random.uniform(0.2, 0.8, 2), side)
+            regions = self._quadrants(self._side * random.uniform(0.2, 0.8, 2))
         tiles = []
         for region, plain_size, shares in zip(regions, sizes, boxes, strict=True):
             size = self._random_scale(random) * plain_size
@@ -90,13 +88,12 @@ class Composer:
             tiles.append(Tile(region, size, corner))
         return tiles
 
+    def _quadrants(self, junction: Array) -> list[Region]:
+        x, y = np.clip(junction, 0, self._side).astype(int).tolist()
+        return [(0, 0, x, y), (x, 0, self._side, y), (0, y, x, self._side), (x, y, self._side, self._side)]
+
     def _random_scale(self, random: np.random.Generator) -> float:
         return 1 + self._settings.scale * random.uniform(-1, 1)
-
-
-def _quadrants(junction: Array, side: int) -> list[Region]:
-    x, y = np.clip(junction, 0, side).astype(int).tolist()
-    return [(0, 0, x, y), (x, 0, side, y), (0, y, x, side), (x, y, side, side)]
 
 
 def _flipped(shares: Array, flip: Array) -> Array:

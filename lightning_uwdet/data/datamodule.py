@@ -1,6 +1,5 @@
 """The logic of `DetectionDataModule`, for either Lightning package."""
 
-import logging
 import os
 from dataclasses import replace
 from functools import cached_property
@@ -21,15 +20,11 @@ from lightning_uwdet.data.augmentation import Augmentation
 from lightning_uwdet.data.batch import Batch
 from lightning_uwdet.data.datasets import TrainingPictures, ValidationBatches
 from lightning_uwdet.data.image_cache import ImageCache
-from lightning_uwdet.data.progress import Trainer, run_progress, runs_to_its_limit
+from lightning_uwdet.data.progress import Trainer, run_progress
 from lightning_uwdet.data.sampler import TicketSampler, repeat_factors
-from lightning_uwdet.data.sizing import choose_image_size, choose_start_size, choose_window
+from lightning_uwdet.data.sizing import choose_image_size, choose_window
 from lightning_uwdet.formats.class_maps import mapped_names, match_classes
 from lightning_uwdet.formats.datasets import Dataset
-
-logger = logging.getLogger(__name__)
-
-_GROWTH_NOTICE = "Pictures grow from %d to %d pixels. Validation is at the full size, and scores low until then."
 
 
 class DataModuleLogic:
@@ -65,8 +60,7 @@ class DataModuleLogic:
         """
         super().__init__()
         self.augmentation = augmentation or Augmentation()
-        sizes = {f"augmentation.{name}": getattr(self.augmentation, name) for name in ("window", "grow_from")}
-        for name, size in (sizes | {"image_size": image_size}).items():
+        for name, size in (("image_size", image_size), ("augmentation.window", self.augmentation.window)):
             if isinstance(size, int):
                 check_input_size(name, size)
         check_range("batch_size", batch_size, 1)
@@ -107,15 +101,12 @@ class DataModuleLogic:
 
     def train_dataloader(self) -> DataLoader[Any]:
         split, image_size, settings = self._training_split(), self.image_size, self.augmentation
-        if settings.grow_from == "auto":
-            may_grow = runs_to_its_limit(self.trainer)
-            settings = replace(settings, grow_from=choose_start_size(split) if may_grow else None)
         if settings.window == "auto":
             settings = replace(settings, window=choose_window(split, image_size))
-        if not settings.window and int(settings.grow_from or image_size) < image_size:
-            logger.info(_GROWTH_NOTICE, settings.grow_from, image_size)
         repeats = repeat_factors(split, self.oversample_rare)
-        pictures = TrainingPictures(split, self._cache("train", split), settings, image_size, repeats)
+        pictures = TrainingPictures(
+            split, self._cache("train", split), settings, int(settings.window or image_size), repeats
+        )
         # Not a draw from torch's generator: that would depend on how many weights the model initialised.
         seed = int(os.environ.get("PL_GLOBAL_SEED", torch.initial_seed()))
         ranks = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)

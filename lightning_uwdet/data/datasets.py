@@ -17,7 +17,6 @@ from lightning_uwdet.data.image_cache import ImageCache
 from lightning_uwdet.data.named_transforms import NamedTransforms
 from lightning_uwdet.data.picture import Picture, box_rows
 from lightning_uwdet.data.sampler import Ticket
-from lightning_uwdet.data.sizing import grown_size
 
 
 class TrainingPictures(Dataset[Picture]):
@@ -26,17 +25,14 @@ class TrainingPictures(Dataset[Picture]):
     Args:
         split: The images.
         cache: Their pixels.
-        settings: The augmentation, with nothing left on `auto`.
-        image_size: The long side of the cached images.
+        settings: The augmentation.
+        side: Of each square picture, in pixels.
         repeats: How likely each image is to be drawn as a mosaic's or a mix's partner.
     """
 
-    def __init__(
-        self, split: Split, cache: ImageCache, settings: Augmentation, image_size: int, repeats: Array
-    ) -> None:
+    def __init__(self, split: Split, cache: ImageCache, settings: Augmentation, side: int, repeats: Array) -> None:
         self._settings = settings
-        self._image_size = image_size
-        self._compose = Composer(split.images, cache, settings)
+        self._compose = Composer(split.images, cache, settings, side)
         self._cumulative_repeats = np.cumsum(repeats)
         self._named = NamedTransforms(settings.albumentations) if settings.albumentations else None
 
@@ -56,7 +52,7 @@ class TrainingPictures(Dataset[Picture]):
 
         def compose(index: int) -> Picture:
             indices = random.permutation([index, *partners(3)]).tolist() if happens(settings.mosaic) else [index]
-            return self._compose(indices, self._side(ticket.progress), random)
+            return self._compose(indices, random)
 
         picture = compose(ticket.image)
         for chance, mix in (
@@ -72,10 +68,6 @@ class TrainingPictures(Dataset[Picture]):
         if random.random() < settings.water:
             add_water(picture.image, random)
         return picture
-
-    def _side(self, progress: float) -> int:
-        start = int(self._settings.grow_from or self._image_size)
-        return int(self._settings.window or grown_size(start, self._image_size, progress))
 
 
 class ValidationBatches(Dataset[Batch]):

@@ -23,13 +23,6 @@ def run_progress(trainer: Trainer, within_epoch: float = 0.0) -> float:
     return min(max(shares), 1.0)
 
 
-def runs_to_its_limit(trainer: Trainer | None) -> bool:
-    """Return whether there is a run whose progress will reach 1: it has a limit, and no early stopping."""
-    if trainer is None or trainer.early_stopping_callbacks:
-        return False
-    return (trainer.max_epochs or 0) > 0 or trainer.max_steps > 0 or run_timer(trainer) is not None
-
-
 def agreed_progress(trainer: Trainer, within_epoch: float = 0.0) -> float:
     """Return `run_progress`, the same on all ranks even though their clocks differ. All ranks must call it."""
     progress = run_progress(trainer, within_epoch)

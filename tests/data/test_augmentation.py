@@ -36,8 +36,10 @@ def rectangles(tmp_path_factory):
 
 
 def picture_of(split, seed, progress=0.0, **settings):
-    settings = Augmentation(**NO_COLOUR | {"window": None, "grow_from": None, "mosaic": 1} | settings)
-    pictures = TrainingPictures(split, ImageCache(split.images, 128, 2**20), settings, 128, np.ones(3))
+    settings = Augmentation(**NO_COLOUR | {"window": None, "mosaic": 1} | settings)
+    pictures = TrainingPictures(
+        split, ImageCache(split.images, 128, 2**20), settings, settings.window or 128, np.ones(3)
+    )
     return pictures[Ticket(seed % 3, (seed, 0, 0), progress)]
 
 
@@ -48,7 +50,6 @@ def picture_of(split, seed, progress=0.0, **settings):
         {"flip_vertical": 0.5},
         {"window": 96, "flip_vertical": 0.5},
         {"window": 96, "mosaic": 0},
-        {"grow_from": 64},
         {"cutmix": 1, "mosaic": 0},
         {"copy_paste": 1},
         {"albumentations": ["RandomRotate90(p=1)", "Resize(height=80, width=200)"]},

@@ -1,4 +1,3 @@
-import shutil
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -7,14 +6,13 @@ import numpy as np
 import pytest
 import torch
 from pytorch_lightning import LightningModule, Trainer, seed_everything
-from pytorch_lightning.callbacks import EarlyStopping
 from torch.utils.data import DataLoader
 
 from lightning_uwdet import Augmentation, DetectionDataModule, Detections, UwdetError
 from lightning_uwdet.core.split import LabelledImage, Split
 from lightning_uwdet.data.image_cache import ImageCache
 from lightning_uwdet.data.sampler import TicketSampler, repeat_factors
-from lightning_uwdet.data.sizing import choose_image_size, choose_start_size, choose_window
+from lightning_uwdet.data.sizing import choose_image_size, choose_window
 
 
 def split_of(class_ids, side=100, size=1000):
@@ -82,50 +80,25 @@ def test_a_class_map_merges_and_drops_classes(scenes):
     assert sum(len(image.labels) for image in data.split("train").images) == np.count_nonzero(plain < 2)
 
 
-@pytest.fixture
-def large_objects(scenes, tmp_path):
-    folder = shutil.copytree(scenes.parent, tmp_path / "large")
-    for labels in folder.glob("train/labels/*.txt"):
-        labels.write_text("0 0.5 0.5 0.8 0.8")
-    return folder
-
-
-class SideRecorder(LightningModule):
+class BatchRecorder(LightningModule):
     def __init__(self):
         super().__init__()
-        self.weight, self.sides = torch.nn.Parameter(torch.zeros(1)), []
+        self.weight, self.pictures = torch.nn.Parameter(torch.zeros(1)), []
 
     def training_step(self, batch):
-        self.sides.append(batch.images.shape[1])
-        self.log("constant", 1.0, batch_size=1)
+        self.pictures.append(batch.images)
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters())
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    ("options", "settings", "sides"),
-    [
-        ({"max_epochs": 1}, {}, [224] * 8 + [288] * 4 + [352] * 2 + [416] * 2),
-        ({"max_epochs": 1}, {"grow_from": None}, [416] * 16),
-        ({"max_epochs": 1}, {"window": 256}, [256] * 16),
-        ({"max_epochs": 1, "callbacks": [EarlyStopping("constant", check_on_train_epoch_end=True)]}, {}, [416] * 16),
-    ],
-)
-def test_pictures_of_large_objects_grow_to_the_full_size_even_within_one_epoch(large_objects, options, settings, sides):
-    augmentation = Augmentation(**{"grow_from": "auto"} | settings)
-    module, data = (
-        SideRecorder(),
-        DetectionDataModule(large_objects, 416, 1, augmentation, oversample_rare=0, workers=0),
-    )
-    Trainer(logger=False, enable_checkpointing=False, accelerator="cpu", limit_val_batches=0, **options).fit(
-        module, data
-    )
-    assert module.sides == sides
+def test_mosaic_closes_at_its_share_even_within_one_epoch(scenes):
+    def pictures(close_mosaic):
+        seed_everything(0)
+        module, augmentation = BatchRecorder(), Augmentation(close_mosaic=close_mosaic)
+        trainer = Trainer(max_epochs=1, logger=False, enable_checkpointing=False, accelerator="cpu")
+        trainer.fit(module, DetectionDataModule(scenes, 128, 1, augmentation, oversample_rare=0, workers=0))
+        return module.pictures
 
-
-def test_pictures_do_not_start_small_for_small_objects_or_outside_a_run(large_objects):
-    assert [choose_start_size(split_of([0] * 4, side=side)) for side in (700, 70, 20)] == [224, 320, 1056]
-    data = DetectionDataModule(large_objects, 416, augmentation=Augmentation(grow_from="auto"), workers=0)
-    assert next(iter(data.train_dataloader())).images.shape[1] == 416
+    assert list(map(torch.equal, pictures(0.25), pictures(0))) == [True] * 12 + [False] * 4
